@@ -1,150 +1,161 @@
-// The NUFFT's steps around cuFFT. The grid is complex [lane][row][column]. Samples on their way
-// to it are [sample][lane], so that one load and one set of weights serve every lane.
-#include "pairs.cuh"
-#include "stack.cuh"
+// Between samples and the grid, which is complex [lane][column][row]. Samples on their way to it
+// are [sample][lane], so that one load and one set of weights serve every lane.
+#include "gridding.cuh"
 
-// As in crates/fourier/src/window.rs. A bin is TAPS cells a side.
-constexpr int TAPS = 8, STEP_BITS = 9;
-constexpr int WARPS = 8, THREADS = 32 * WARPS;
+// As in crates/fourier/src/cuda/bins.rs: the side of a bin in cells, and the longest list of a bin or piece.
+constexpr int SIDE = 4, PIECE = 128;
+constexpr int GATHER_THREADS = 128;
 
-struct Gridding {
-  const uint2* positions;    // down and across, in 2^-32 cycles a pixel
-  const float2* table;       // [step][tap]: a weight, and its change up to the next step
-  const float* corrections;  // for the image's rows, then for its columns
-  int samples, width, rows, columns, image_rows, image_columns;
-
-  // The first cell that a sample reaches, and the sample's offset in 2^-32 cells.
-  __device__ uint2 first_cell(unsigned position, unsigned cells) const {
-    const uint64_t fixed = uint64_t(position) * cells + (uint64_t(cells) << 32) - (uint64_t(width - 2) << 31);
-    const unsigned first = fixed >> 32;
-    return make_uint2(first >= cells ? first - cells : first, unsigned(fixed));
-  }
-  __device__ float weight(unsigned offset, int tap) const {
-    const float2 entry = __ldg(table + (offset >> (32 - STEP_BITS)) * TAPS + tap);
-    return entry.x + entry.y * (float(offset << STEP_BITS >> STEP_BITS) * (1.f / (1 << (32 - STEP_BITS))));
-  }
-  __device__ float correction(int y, int x) const { return corrections[y] * corrections[image_rows + x]; }
-  __device__ int64_t cell(int lane, int y, int x) const { return (int64_t(lane) * rows + y) * columns + x; }
+// Some entries of `order` for a bin, or for a split bin, its pieces.
+struct Run {
+  unsigned bin, start, end;
 };
 
 struct Bins {
-  const unsigned* order;   // the samples, by the bin of their first cell
+  const unsigned* order;   // the samples, by the bin of their first cell; bins go down, then across
   const unsigned* starts;  // where each bin's begin
-  const unsigned* queue;   // all bins, the crowded ones first
-  int crowded;
+  const Run* pieces;
+  const Run* split;
+  unsigned piece_count, split_count;
+};
+
+// The samples that reach a bin: up to three runs of `order`, walked as one list.
+struct List {
+  unsigned total, ends[2], shifts[3];
+
+  __device__ static List of(Run run) { return {run.end - run.start, {~0u, ~0u}, {run.start}}; }
+  __device__ static List around(const Bins& bins, unsigned y, unsigned x, unsigned down, unsigned across, int reach) {
+    List list = {};
+#pragma unroll
+    for (int i = 0; i < 3; i++) {
+      if (i < reach) {
+        const unsigned* after = bins.starts + (x >= i ? x - i : x - i + across) * down + y + 1;
+        list.shifts[i] = after[-reach] - list.total;
+        list.total += after[0] - after[-reach];
+      }
+      if (i < 2) list.ends[i] = list.total;
+    }
+    return list;
+  }
+  __device__ unsigned sample(const Bins& bins, unsigned at) const {
+    return at < total ? bins.order[at + (at >= ends[1] ? shifts[2] : at >= ends[0] ? shifts[1] : shifts[0])] : 0;
+  }
 };
 
 template <int LANES>
 struct alignas(LANES > 1 ? 16 : 8) Sample {
-  float parts[2 * LANES];
+  float2 lanes[LANES];
 };
 
-// A warp fills the cells of one bin, two for each thread, from the samples of that bin and of the
-// three above and left of it. A crowded bin, such as where all views cross, has a whole block.
-// Every cell is written once, in a fixed order of sums, so there is no zeroing and no atomic.
+// Four threads fill a bin, each one row of it, and take four samples at a time. A bin whose list is
+// long, as where all views cross, or wraps round, is split into pieces that `join` adds up. Every
+// cell is written once, in a fixed order of sums, so there is no zeroing and no atomic.
 template <int LANES>
 __device__ inline void gather(const Gridding& gridding, const Bins& bins, const Sample<LANES>* __restrict__ samples,
-                              float2* __restrict__ grid) {
-  constexpr int SUMS = 4 * LANES, CODE_BITS = 4;
-  __shared__ Sample<LANES> values[WARPS][32];
-  // Down and across: the first cell, counted from the bin before, over the leading bits of the offset.
-  __shared__ unsigned codes[WARPS][32 * 2];
-  __shared__ __align__(8) float weights[WARPS][32 * 2 * TAPS];
+                              float2* __restrict__ grid, float2* __restrict__ partial) {
+  // Samples are shared in words of 16 bytes at most. A gap after 8 slots spreads the bins over the banks.
+  constexpr int WORD = LANES > 1 ? 2 : 1, SLOTS = GATHER_THREADS * 9 / 8;
+  __shared__ Sample<WORD> values[LANES / WORD][SLOTS];
+  __shared__ Taps taps[SLOTS];
+  __shared__ float4 by_columns[SLOTS];
 
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int down = gridding.rows / TAPS, across = gridding.columns / TAPS;
-  const bool crowded = int(blockIdx.x) < bins.crowded;
-  const int turn = crowded ? blockIdx.x : bins.crowded + (blockIdx.x - bins.crowded) * WARPS + warp;
-  if (turn >= down * across) return;
-  const int bin_y = bins.queue[turn] / across, bin_x = bins.queue[turn] % across;
+  const int row = threadIdx.x % SIDE, slot = threadIdx.x + threadIdx.x / 8, first_slot = slot - row;
+  const unsigned down = gridding.rows / SIDE, across = gridding.columns / SIDE;
+  const unsigned turn = blockIdx.x * (GATHER_THREADS / SIDE) + threadIdx.x / SIDE;
+  const bool is_piece = turn < bins.piece_count;
+  const Run run = is_piece ? bins.pieces[turn] : Run{turn - bins.piece_count, 0, 0};
+  const unsigned bin_y = run.bin % down, bin_x = run.bin / down;
+  const int reach = gridding.stride / SIDE;
+  const bool may_be_whole = !is_piece && bin_x < across && bin_y + 1 >= reach;
+  List list = may_be_whole ? List::around(bins, bin_y, bin_x, down, across, reach) : List::of(run);
+  const bool writes = is_piece || (may_be_whole && list.total <= PIECE);
+  if (!writes) list.total = 0;
 
-  // The four bins are walked as one list. Entry `at` of part `i` is order[at + shifts[i]].
-  unsigned ends[4], shifts[4], total = 0;
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    const int y = i / 2 ? bin_y : (bin_y ? bin_y : down) - 1, x = i % 2 ? bin_x : (bin_x ? bin_x : across) - 1;
-    const unsigned start = bins.starts[y * across + x];
-    shifts[i] = start - total;
-    ends[i] = total += bins.starts[y * across + x + 1] - start;
-  }
-
-  float totals[SUMS] = {}, lost[SUMS] = {};
-  for (unsigned first = crowded ? 32 * warp : 0; first < total; first += crowded ? THREADS : 32) {
-    const unsigned at = first + lane;
-    const bool lower = at >= ends[1], right = at >= (lower ? ends[2] : ends[0]);
-    unsigned sample = 0, code_y = 0, code_x = 0;
-    bool reaches = false;
-    if (at < total) {
-      sample = bins.order[at + (lower ? (right ? shifts[3] : shifts[2]) : (right ? shifts[1] : shifts[0]))];
-      const uint2 position = gridding.positions[sample];
-      const uint2 y = gridding.first_cell(position.x, gridding.rows), x = gridding.first_cell(position.y, gridding.columns);
-      const int row = y.x % TAPS + lower * TAPS, column = x.x % TAPS + right * TAPS;
-      reaches = min(row, column) + gridding.width > TAPS;
-      code_y = unsigned(row) << (32 - CODE_BITS) | y.y >> CODE_BITS;
-      code_x = unsigned(column) << (32 - CODE_BITS) | x.y >> CODE_BITS;
-    }
-    const unsigned reaching = __ballot_sync(~0u, reaches);
-    const int count = __popc(reaching), slot = __popc(reaching & ((1u << lane) - 1));
-    if (reaches) {
-      values[warp][slot] = samples[sample];
-      codes[warp][2 * slot] = code_y;
-      codes[warp][2 * slot + 1] = code_x;
+  float2 sums[SIDE][LANES] = {};
+  unsigned next = list.sample(bins, row);
+  for (unsigned at = row; __any_sync(~0u, at < list.total); at += SIDE) {
+    const unsigned sample = next;
+    next = list.sample(bins, at + SIDE);
+    Sample<LANES> value = {};
+    Taps own = {};
+    if (at < list.total) {
+      value = samples[sample];
+      own = gridding.taps_at(gridding.positions[sample], bin_y * SIDE, bin_x * SIDE);
     }
     __syncwarp();
-    // Eight threads share a line of the table, where a thread for each sample would touch 32 lines.
-    for (int i = lane; i < count * 2 * TAPS; i += 32) {
-      const unsigned code = codes[warp][i / TAPS], tap = i % TAPS + TAPS - (code >> (32 - CODE_BITS));
-      weights[warp][i] = tap < TAPS ? gridding.weight(code << CODE_BITS, tap) : 0.f;
-    }
-    __syncwarp();
-
-    float sums[SUMS] = {};
-#pragma unroll 2
-    for (int i = 0; i < count; i++) {
-      const float* own = weights[warp] + i * 2 * TAPS;
-      const float2 by_row = reinterpret_cast<const float2*>(own)[lane / TAPS];
-      const float by_column = own[TAPS + lane % TAPS], upper = by_row.x * by_column, under = by_row.y * by_column;
-      const Sample<LANES> value = values[warp][i];
+    taps[slot] = own;
 #pragma unroll
-      for (int part = 0; part < 2 * LANES; part++) {
-        sums[part] += upper * value.parts[part];
-        sums[2 * LANES + part] += under * value.parts[part];
+    for (int word = 0; word < LANES / WORD; word++) values[word][slot] = reinterpret_cast<Sample<WORD>*>(&value)[word];
+    __syncwarp();
+    // Four threads share a line of the table, where a thread for each sample would touch four.
+    float by_row[SIDE], by_column[SIDE];
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) {
+      const Taps other = taps[first_slot + i];
+      by_row[i] = gridding.weight(other.down, row);
+      by_column[i] = gridding.weight(other.across, row);
+    }
+    by_columns[slot] = make_float4(by_column[0], by_column[1], by_column[2], by_column[3]);
+    __syncwarp();
+    float weights[SIDE][SIDE];
+#pragma unroll
+    for (int column = 0; column < SIDE; column++) {
+      const float4 of_samples = by_columns[first_slot + column];
+      weights[column][0] = of_samples.x * by_row[0];
+      weights[column][1] = of_samples.y * by_row[1];
+      weights[column][2] = of_samples.z * by_row[2];
+      weights[column][3] = of_samples.w * by_row[3];
+    }
+#pragma unroll
+    for (int i = 0; i < SIDE; i++)
+#pragma unroll
+      for (int word = 0; word < LANES / WORD; word++) {
+        const Sample<WORD> other = values[word][first_slot + i];
+#pragma unroll
+        for (int cell = 0; cell < SIDE * WORD; cell++) {
+          float2& sum = sums[cell / WORD][word * WORD + cell % WORD];
+          sum.x += weights[cell / WORD][i] * other.lanes[cell % WORD].x;
+          sum.y += weights[cell / WORD][i] * other.lanes[cell % WORD].y;
+        }
       }
-    }
-    __syncwarp();
-    // Kahan's sum, since a cell may have a million terms.
-#pragma unroll
-    for (int i = 0; i < SUMS; i++) {
-      const float term = __fsub_rn(sums[i], lost[i]), sum = __fadd_rn(totals[i], term);
-      lost[i] = __fsub_rn(__fsub_rn(sum, totals[i]), term);
-      totals[i] = sum;
-    }
   }
 
-  if (crowded) {
+  if (!writes) return;
+  float2* out = is_piece ? partial + int64_t(turn) * LANES * SIDE * SIDE : grid + gridding.cell(0, bin_y * SIDE, bin_x * SIDE);
+  const int64_t column_step = is_piece ? SIDE : gridding.rows, lane_step = is_piece ? SIDE * SIDE : gridding.cell(1, 0, 0);
 #pragma unroll
-    for (int i = 0; i < SUMS; i++) weights[warp][32 * i + lane] = totals[i];
-    __syncthreads();
-    if (warp) return;
+  for (int lane = 0; lane < LANES; lane++)
 #pragma unroll
-    for (int i = 0; i < SUMS; i++)
-      for (int other = 1; other < WARPS; other++) totals[i] += weights[other][32 * i + lane];
-  }
-#pragma unroll
-  for (int i = 0; i < 2 * LANES; i++)
-    grid[gridding.cell(i % LANES, bin_y * TAPS + lane / TAPS * 2 + i / LANES, bin_x * TAPS + lane % TAPS)] =
-        make_float2(totals[2 * i], totals[2 * i + 1]);
+    for (int column = 0; column < SIDE; column++) out[lane * lane_step + column * column_step + row] = sums[column][lane];
 }
 
-// Grid: the crowded bins, then groups of WARPS others.
-#define GATHER(LANES)                                                                      \
-  extern "C" __global__ void __launch_bounds__(THREADS)                                    \
-  gather##LANES(Gridding gridding, Bins bins, const Sample<LANES>* samples, float2* grid) { \
-    gather(gridding, bins, samples, grid);                                                 \
+// Grid: SIDE threads for each piece, then for each bin.
+#define GATHER(LANES)                                                                                        \
+  extern "C" __global__ void __launch_bounds__(GATHER_THREADS, LANES < 4 ? 8 : 5)                            \
+  gather##LANES(Gridding gridding, Bins bins, const Sample<LANES>* samples, float2* grid, float2* partial) { \
+    gather(gridding, bins, samples, grid, partial);                                                          \
   }
 GATHER(1)
 GATHER(2)
 GATHER(4)
+
+// In f64, since a cell may have a million terms. Grid: a thread for each cell and lane of the split bins.
+extern "C" __global__ void __launch_bounds__(THREADS)
+join(Gridding gridding, Bins bins, int lanes, const float2* __restrict__ partial, float2* __restrict__ grid) {
+  const int64_t at = int64_t(blockIdx.x) * THREADS + threadIdx.x;
+  const int cells = lanes * SIDE * SIDE, cell = at % cells;
+  if (at / cells >= bins.split_count) return;
+  const Run run = bins.split[at / cells];
+  double real = 0., imaginary = 0.;
+  for (int64_t piece = run.start; piece < run.end; piece++) {
+    const float2 term = partial[piece * cells + cell];
+    real += term.x;
+    imaginary += term.y;
+  }
+  const unsigned down = gridding.rows / SIDE;
+  grid[gridding.cell(cell / (SIDE * SIDE), run.bin % down * SIDE + cell % SIDE, run.bin / down * SIDE + cell / SIDE % SIDE)] =
+      make_float2(real, imaginary);
+}
 
 // Turns `count` rows of samples into lanes, with zeros in the others. Grid: pieces of the output.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -157,51 +168,6 @@ interleave(const float2* __restrict__ input, int count, const float* __restrict_
   output[at] = make_float2(value.x * weight, value.y * weight);
 }
 
-// Contiguous images: complex ones, or real ones in pairs.
-struct Images {
-  float* data;
-  const int2* spans;  // the columns of each row inside the clip circle; null for no clipping
-  Scales scales;
-  int planes;  // real and imaginary parts in all
-  int paired;
-  float gain, fill;
-};
-
-// Takes the images out of the transformed grid. Grid: (rows, pieces of a row, lanes).
-extern "C" __global__ void __launch_bounds__(THREADS) crop(Gridding gridding, const float2* __restrict__ grid, Images images) {
-  const int y = blockIdx.x, x = blockIdx.y * THREADS + threadIdx.x, lane = blockIdx.z;
-  const int rows = gridding.image_rows, columns = gridding.image_columns;
-  if (x >= columns) return;
-  const float2 value = grid[gridding.cell(lane, y - rows / 2 + (y < rows / 2 ? gridding.rows : 0),
-                                          x - columns / 2 + (x < columns / 2 ? gridding.columns : 0))];
-  const bool clipped = images.spans && (x < images.spans[y].x || x >= images.spans[y].y);
-#pragma unroll
-  for (int part = 0; part < 2; part++) {
-    const int plane = 2 * lane + part;
-    if (plane >= images.planes) return;
-    const int64_t pixel = (int64_t(images.paired ? plane : lane) * rows + y) * columns + x;
-    const float corrected = (part ? value.y : value.x) * gridding.correction(y, x);
-    images.data[images.paired ? pixel : 2 * pixel + part] = clipped ? images.fill : corrected * images.gain * images.scales.after(plane);
-  }
-}
-
-// Puts images on the grid, with zeros around them. Complex ones come as real ones twice as wide.
-// Grid: (rows, pieces of a row, lanes).
-extern "C" __global__ void __launch_bounds__(THREADS)
-embed(Gridding gridding, Stack images, int paired, Scales scales, float2* __restrict__ grid) {
-  const int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x, lane = blockIdx.z;
-  if (column >= gridding.columns) return;
-  const int y = (row + gridding.image_rows / 2) % gridding.rows, x = (column + gridding.image_columns / 2) % gridding.columns;
-  float parts[2] = {};
-#pragma unroll
-  for (int part = 0; part < 2; part++) {
-    const int slice = paired ? 2 * lane + part : lane;
-    if (slice < images.slices && y < gridding.image_rows && x < gridding.image_columns)
-      parts[part] = AnyReader::at(images, images.row(slice, y), paired ? x : 2 * x + part) * scales.before(slice) * gridding.correction(y, x);
-  }
-  grid[gridding.cell(lane, row, column)] = make_float2(parts[0], parts[1]);
-}
-
 // Interpolates the transformed grid, into samples[lane][sample]. Grid: pieces of the samples.
 extern "C" __global__ void __launch_bounds__(THREADS)
 degrid(Gridding gridding, const float2* __restrict__ grid, int lanes, float2* __restrict__ samples) {
@@ -209,26 +175,27 @@ degrid(Gridding gridding, const float2* __restrict__ grid, int lanes, float2* __
   if (sample >= gridding.samples) return;
   const uint2 position = gridding.positions[sample];
   const uint2 y = gridding.first_cell(position.x, gridding.rows), x = gridding.first_cell(position.y, gridding.columns);
-  float by_column[TAPS];
+  const Tap first_down = gridding.tap(y.y, 0), first_across = gridding.tap(x.y, 0);
+  float by_row[TAPS];
 #pragma unroll
-  for (int tap = 0; tap < TAPS; tap++) by_column[tap] = tap < gridding.width ? gridding.weight(x.y, tap) : 0.f;
+  for (int tap = 0; tap < TAPS; tap++) by_row[tap] = tap < gridding.width ? gridding.weight(first_down, tap) : 0.f;
   auto wrapped = [](int cell, int cells) { return cell >= cells ? cell - cells : cell; };
 #pragma unroll 1
   for (int lane = 0; lane < lanes; lane++) {
     float2 value = make_float2(0.f, 0.f);
 #pragma unroll 1
-    for (int down = 0; down < gridding.width; down++) {
-      const float by_row = gridding.weight(y.y, down);
-      const float2* row = grid + gridding.cell(lane, wrapped(y.x + down, gridding.rows), 0);
+    for (int across = 0; across < gridding.width; across++) {
+      const float by_column = gridding.weight(first_across, across);
+      const float2* column = grid + gridding.cell(lane, 0, wrapped(x.x + across, gridding.columns));
       float2 sum = make_float2(0.f, 0.f);
 #pragma unroll
-      for (int across = 0; across < TAPS; across++) {
-        const float2 cell = across < gridding.width ? row[wrapped(x.x + across, gridding.columns)] : make_float2(0.f, 0.f);
-        sum.x += cell.x * by_column[across];
-        sum.y += cell.y * by_column[across];
+      for (int down = 0; down < TAPS; down++) {
+        const float2 cell = down < gridding.width ? column[wrapped(y.x + down, gridding.rows)] : make_float2(0.f, 0.f);
+        sum.x += cell.x * by_row[down];
+        sum.y += cell.y * by_row[down];
       }
-      value.x += sum.x * by_row;
-      value.y += sum.y * by_row;
+      value.x += sum.x * by_column;
+      value.y += sum.y * by_column;
     }
     samples[int64_t(lane) * gridding.samples + sample] = value;
   }

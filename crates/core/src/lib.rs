@@ -12,6 +12,8 @@ mod named;
 #[doc(hidden)]
 pub mod repair;
 mod sample;
+#[doc(hidden)]
+pub mod sync;
 
 pub use cancel::Cancel;
 pub use error::{DeviceError, Error, Memory, Result};

@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::{fmt, ptr};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use sinoray_core::sync::lock;
 use sinoray_core::{DeviceError, Result};
 
 use crate::driver::{call, driver_version};
@@ -216,9 +217,4 @@ impl Drop for Current {
         // SAFETY: pops what `enter` pushed on this thread.
         unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
     }
-}
-
-/// No lock here guards state that a panic could leave half-changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,10 +1,10 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
+use sinoray_core::sync::lock;
 use sinoray_core::{DeviceError, Error, Memory, Result};
 
 use crate::cufft::{Cufft, cufft};
-use crate::device::lock;
 use crate::{Device, DeviceBuffer, DeviceSlice, Stream};
 
 const COMPLEX_TO_COMPLEX: c_int = 0x29;

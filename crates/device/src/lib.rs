@@ -9,6 +9,7 @@
 //! plain numbers, and is written through shared references.
 #![allow(unsafe_code, reason = "this crate is the boundary to CUDA")]
 
+mod clip;
 mod cufft;
 mod device;
 mod driver;
@@ -24,6 +25,7 @@ mod survey;
 mod tensor_map;
 mod texture;
 
+pub use clip::DeviceClip;
 pub use cufft::cufft_version;
 pub use device::{Capabilities, Device, DeviceInfo, MemoryUse, devices};
 pub use driver::driver_version;

@@ -2,9 +2,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Pod;
+use sinoray_core::sync::lock;
 use sinoray_core::{Error, Memory, Result, memory};
 
-use crate::device::lock;
 use crate::driver::{call, is_out_of_memory};
 use crate::{Device, Stream};
 

@@ -6,9 +6,10 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use cudarc::driver::sys;
+use sinoray_core::sync::lock;
 use sinoray_core::{Error, Result};
 
-use crate::device::{Handle, lock};
+use crate::device::Handle;
 use crate::driver::call;
 use crate::{Device, Stream};
 

@@ -6,10 +6,10 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute};
 use memmap2::MmapMut;
 use rayon::prelude::*;
+use sinoray_core::sync::lock;
 use sinoray_core::{Error, Memory, Result, memory};
 
 use crate::Device;
-use crate::device::lock;
 use crate::driver::{call, is_out_of_memory};
 
 const PAGE: usize = 4 << 10;

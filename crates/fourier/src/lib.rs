@@ -23,8 +23,7 @@ mod projector;
 mod window;
 
 pub use cpu::CpuFourier;
-pub use cuda::CudaFourier;
-pub use lines::FourierTables;
+pub use cuda::{CudaFourier, Footprint, FourierTables};
 pub use nufft::{Nufft, NufftBuilder};
 pub use num_complex::Complex;
 pub use projector::Projector;
@@ -42,9 +41,4 @@ fn lanes_for(images: usize) -> usize {
 fn lanes_within(images: usize, budget: u64, bytes: impl Fn(usize) -> usize) -> usize {
     let fits = |&lanes: &usize| lanes <= lanes_for(images) && bytes(lanes) as u64 <= budget;
     [4, 2].into_iter().find(fits).unwrap_or(1)
-}
-
-/// The locks here guard buffers whose contents each call overwrites.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

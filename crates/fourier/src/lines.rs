@@ -10,7 +10,6 @@ use rayon::prelude::*;
 use sinoray_core::limits::check_count;
 use sinoray_core::{Geometry, Ray, Result, memory};
 
-use crate::bins::Bins;
 use crate::gridding::{Gridding, MOST_SAMPLES, fast_length, position};
 use crate::window::Window;
 
@@ -42,21 +41,6 @@ pub(crate) struct Lines {
     pub gridding: Gridding,
 }
 
-/// What the Fourier method works out once for a geometry, however many GPUs then use it.
-#[doc(hidden)]
-pub struct FourierTables {
-    pub(crate) lines: Lines,
-    pub(crate) bins: Bins,
-}
-
-impl FourierTables {
-    /// For filtered rows, with their half-tomo extension.
-    pub fn new(geometry: &Geometry) -> Result<Self> {
-        let lines = Lines::new(geometry, geometry.row_weights().extended_columns, 0)?;
-        Ok(Self { bins: Bins::new(&lines.gridding)?, lines })
-    }
-}
-
 /// Linear interpolation, as in direct backprojection, without its aliases.
 fn interpolation(frequency: f64) -> f64 {
     let sinc = if frequency == 0.0 { 1.0 } else { (PI * frequency).sin() / (PI * frequency) };
@@ -65,6 +49,11 @@ fn interpolation(frequency: f64) -> f64 {
 }
 
 impl Lines {
+    /// For filtered rows, with their half-tomo extension.
+    pub fn for_backprojection(geometry: &Geometry) -> Result<Self> {
+        Self::new(geometry, geometry.row_weights().extended_columns, 0)
+    }
+
     /// For the detector's own rows.
     pub fn for_projection(geometry: &Geometry) -> Result<Self> {
         Self::new(geometry, geometry.sinogram_shape()[1], geometry.row_weights().extension)

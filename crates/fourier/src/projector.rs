@@ -4,13 +4,13 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut3, Axis, s};
 use rayon::prelude::*;
 use sinoray_core::limits::{MAX_COLUMNS, check_count, check_shape, check_stacks};
 use sinoray_core::repair::{Findings, Rows};
+use sinoray_core::sync::lock;
 use sinoray_core::{Cancel, Error, Geometry, Result, Sample, memory};
 use sinoray_device::{Device, DeviceSlice, DeviceStack, Stream, Survey};
 
 use crate::cpu::{CpuGrid, CpuLines, affordable_lanes, with_lanes};
 use crate::cuda::CudaLines;
 use crate::lines::Lines;
-use crate::lock;
 
 struct OnGpu {
     lines: CudaLines,

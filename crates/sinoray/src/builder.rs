@@ -3,7 +3,7 @@ use sinoray_core::named_enum;
 use sinoray_device::{Device, cufft_version};
 use sinoray_fourier::FourierTables;
 
-use crate::engine::{CpuEngine, CudaEngine, Engine, FourierEngine};
+use crate::engine::{CpuEngine, CudaEngine, Engine};
 use crate::{Compat, DeviceError, Error, Filter, Geometry, Kernel, NonFinite, Plan, Result, Window};
 
 const MOST_WORKERS: usize = 64;
@@ -212,13 +212,15 @@ impl PlanBuilder {
             if let sharers @ 2.. = gpus.iter().filter(|&&other| other == gpu).count() {
                 settings.gpu_memory = Some(settings.gpu_budget(device, 0)? / sharers as u64);
             }
-            if let Some(tables) = &tables {
-                return Ok(Engine::Fourier(Box::new(FourierEngine::new(
-                    device, &geometry, tables, settings,
-                )?)));
-            }
-            settings.kernel = settings.kernel.or((precision == Precision::F32).then_some(Kernel::Shared));
-            Ok(Engine::Cuda(Box::new(CudaEngine::new(device, &geometry, settings)?)))
+            let engine = match &tables {
+                Some(tables) => CudaEngine::fourier(device, &geometry, tables, settings),
+                None => {
+                    settings.kernel =
+                        settings.kernel.or((precision == Precision::F32).then_some(Kernel::Shared));
+                    CudaEngine::direct(device, &geometry, settings)
+                }
+            };
+            Ok(Engine::Cuda(Box::new(engine?)))
         };
         let on_cpu = |_| Ok(Engine::Cpu(Box::new(CpuEngine::new(&geometry, settings.clone())?)));
         let engines = match device {

@@ -76,8 +76,7 @@ impl Plan {
     pub fn kernel(&self, slices: usize) -> Option<Kernel> {
         match &self.engines[0] {
             Engine::Cpu(engine) => engine.kernel(),
-            Engine::Cuda(engine) => Some(engine.kernel(slices.clamp(1, MAX_SLICES))),
-            Engine::Fourier(_) => None,
+            Engine::Cuda(engine) => engine.kernel(slices.clamp(1, MAX_SLICES)),
         }
     }
 

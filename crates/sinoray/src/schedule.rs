@@ -6,6 +6,7 @@ use std::ops::Range;
 use sinoray_backproject::{Pass, Variant};
 use sinoray_device::StagedLayout;
 use sinoray_filter::CudaFilter;
+use sinoray_fourier::CudaFourier;
 
 use crate::{Error, Kernel, Memory, Result};
 
@@ -16,6 +17,11 @@ const STREAM_BATCHES: usize = 16;
 const SMALLEST_STREAM_BATCH: usize = 32;
 /// A kernel that gains nothing from a batch streams about this many bytes at a time.
 const PLANAR_STREAM_BYTES: usize = 32 << 20;
+/// The Fourier method is at full speed from 8 slices on, and takes more only to outweigh the wait at
+/// the end of a batch. This bounds the filtered rows of a batch, for a stream and for data on the GPU.
+const FOURIER_STREAM_BYTES: usize = 512 << 20;
+const FOURIER_DEVICE_BYTES: usize = 2 << 30;
+const MODEST_BYTES: u64 = 12 << 30;
 const ALIGNMENT: usize = 1024;
 
 /// The sizes of a job.
@@ -36,9 +42,23 @@ pub(crate) struct Demand<'a> {
     pub fixed_bytes: usize,
 }
 
+/// Slices that are filtered and backprojected together.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Batch {
+    pub slices: usize,
+    /// The Fourier method has none.
+    pub variant: Option<&'static Variant>,
+}
+
+impl Batch {
+    pub fn layout(&self) -> StagedLayout {
+        self.variant.map_or(StagedLayout::Planar, Variant::layout)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
-    pub passes: Vec<Pass>,
+    pub batches: Vec<Batch>,
     pub chunk_rows: usize,
     /// Places in the arena. With two inputs and outputs, transfers overlap the computation.
     pub inputs: Vec<Range<usize>>,
@@ -53,8 +73,8 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// The fastest schedule that fits the budget.
-    pub fn new(choices: &[&'static Variant], demand: &Demand<'_>, budget: u64) -> Result<Self> {
+    /// The fastest schedule of direct backprojection that fits the budget.
+    pub fn direct(choices: &[&'static Variant], demand: &Demand<'_>, budget: u64) -> Result<Self> {
         let streams = demand.output_bytes > 0;
         let largest = match streams {
             true => (demand.slices / STREAM_BATCHES)
@@ -63,12 +83,7 @@ impl Schedule {
                 .clamp(SMALLEST_STREAM_BATCH, LARGEST_BATCH),
             false => LARGEST_BATCH,
         };
-        let halvings = std::iter::successors(Some(largest), |&most| (most > 1).then_some(most / 2));
-        let roomy_chunk = CudaFilter::CHUNK_BYTES.min(budget as usize / 16);
-        let mut needed = usize::MAX;
-        for (most, depth, chunk_bytes) in
-            halvings.map(|most| (most, 2, roomy_chunk)).chain([(1, 1, roomy_chunk), (1, 1, 0)])
-        {
+        let batches = |most: usize| {
             // A half-empty variant would take memory that this batch size is meant to save.
             let smallest_room = choices.iter().map(|variant| variant.room).min().unwrap_or(0);
             let fits = |variant: &&Variant| {
@@ -76,12 +91,43 @@ impl Schedule {
             };
             let passes =
                 Pass::cover(&choices.iter().copied().filter(fits).collect::<Vec<_>>(), demand.slices, most);
-            let schedule = Self::lay_out(
-                if streams { split_planar(passes, demand) } else { passes },
-                demand,
-                depth,
-                chunk_bytes,
-            );
+            let passes = if streams { split_planar(passes, demand) } else { passes };
+            passes.iter().map(|pass| Batch { slices: pass.slices, variant: Some(pass.variant) }).collect()
+        };
+        Self::largest_fitting(largest, batches, |_| 0, demand, budget)
+    }
+
+    /// The same for the Fourier method, which needs `work_bytes` beside the arena for a batch.
+    pub fn fourier(work_bytes: impl Fn(usize) -> usize, demand: &Demand<'_>, budget: u64) -> Result<Self> {
+        let filtered_bytes = StagedLayout::Planar.bytes(1, demand.filtered_shape);
+        let worthwhile = match demand.output_bytes {
+            0 => FOURIER_DEVICE_BYTES / filtered_bytes,
+            bytes => (FOURIER_STREAM_BYTES / bytes.max(filtered_bytes)).min(demand.slices / STREAM_BATCHES),
+        };
+        let largest = worthwhile.max(4 * demand.margin).clamp(CudaFourier::BEST_BATCH, LARGEST_BATCH);
+        let batches = |most: usize| {
+            let batch = |first: usize| Batch { slices: most.min(demand.slices - first), variant: None };
+            (0..demand.slices).step_by(most).map(batch).collect()
+        };
+        Self::largest_fitting(1 << largest.ilog2(), batches, work_bytes, demand, budget)
+    }
+
+    /// Halves the batch, then gives up overlap, and last the filter's chunk.
+    fn largest_fitting(
+        largest: usize,
+        batches: impl Fn(usize) -> Vec<Batch>,
+        work_bytes: impl Fn(usize) -> usize,
+        demand: &Demand<'_>,
+        budget: u64,
+    ) -> Result<Self> {
+        let halvings = std::iter::successors(Some(largest), |&most| (most > 1).then_some(most / 2));
+        let roomy_chunk = CudaFilter::CHUNK_BYTES.min(budget as usize / 16);
+        let mut needed = usize::MAX;
+        for (most, depth, chunk_bytes) in
+            halvings.map(|most| (most, 2, roomy_chunk)).chain([(1, 1, roomy_chunk), (1, 1, 0)])
+        {
+            let mut schedule = Self::lay_out(batches(most), demand, depth, chunk_bytes);
+            schedule.total_bytes += work_bytes(schedule.batch());
             if schedule.total_bytes as u64 <= budget {
                 return Ok(schedule);
             }
@@ -90,17 +136,17 @@ impl Schedule {
         Err(Error::Budget { memory: Memory::Device, needed: needed as u64, budget })
     }
 
-    fn lay_out(passes: Vec<Pass>, demand: &Demand<'_>, depth: usize, chunk_bytes: usize) -> Self {
-        let batch = passes.iter().map(|pass| pass.slices).max().unwrap_or(1);
+    fn lay_out(batches: Vec<Batch>, demand: &Demand<'_>, depth: usize, chunk_bytes: usize) -> Self {
+        let batch = batches.iter().map(|batch| batch.slices).max().unwrap_or(1);
         let staged_bytes =
-            passes.iter().map(|pass| pass.variant.layout().bytes(pass.slices, demand.filtered_shape)).max();
+            batches.iter().map(|batch| batch.layout().bytes(batch.slices, demand.filtered_shape)).max();
         let mut arena_bytes = 0;
         let mut place = |bytes: usize| {
             let start = arena_bytes;
             arena_bytes += bytes.next_multiple_of(ALIGNMENT);
             start..start + bytes
         };
-        let depth = depth.min(passes.len());
+        let depth = depth.min(batches.len());
         let [input_bytes, correction_bytes] = (demand.batch_bytes)(batch);
         let inputs = (0..depth).map(|_| place(input_bytes)).collect();
         let outputs = (0..depth).map(|_| place(batch * demand.output_bytes)).collect();
@@ -110,29 +156,36 @@ impl Schedule {
         // For lengths without large prime factors, cuFFT's work area is at most the size of the data.
         let other_bytes = demand.fixed_bytes + correction_bytes;
         let total_bytes = arena_bytes + 2 * 8 * chunk_rows * demand.fft_length + other_bytes;
-        Self { passes, chunk_rows, inputs, outputs, corrected, staged, arena_bytes, other_bytes, total_bytes }
+        Self {
+            batches,
+            chunk_rows,
+            inputs,
+            outputs,
+            corrected,
+            staged,
+            arena_bytes,
+            other_bytes,
+            total_bytes,
+        }
     }
 
     pub fn batch(&self) -> usize {
-        self.passes.iter().map(|pass| pass.slices).max().unwrap_or(0)
+        self.batches.iter().map(|batch| batch.slices).max().unwrap_or(0)
     }
 
-    /// Each pass with its slices, counted from `first`.
-    pub fn batches(&self, mut first: usize) -> impl Iterator<Item = (Range<usize>, &'static Variant)> {
-        self.passes.iter().map(move |pass| {
-            first += pass.slices;
-            (first - pass.slices..first, pass.variant)
+    /// The slices of each batch, counted from `first`.
+    pub fn ranges(&self, mut first: usize) -> impl Iterator<Item = Range<usize>> {
+        self.batches.iter().map(move |batch| {
+            first += batch.slices;
+            first - batch.slices..first
         })
     }
 
     /// The kernels, the one with the most slices first.
     pub fn kernels(&self) -> Vec<Kernel> {
         let share = |kernel: &Kernel| {
-            self.passes
-                .iter()
-                .filter(|pass| pass.variant.kernel == *kernel)
-                .map(|pass| pass.slices)
-                .sum::<usize>()
+            let uses = |batch: &&Batch| batch.variant.is_some_and(|variant| variant.kernel == *kernel);
+            self.batches.iter().filter(uses).map(|batch| batch.slices).sum::<usize>()
         };
         let mut kernels: Vec<_> = Kernel::ALL.iter().copied().filter(|kernel| share(kernel) > 0).collect();
         kernels.sort_by_key(|kernel| std::cmp::Reverse(share(kernel)));
@@ -153,6 +206,30 @@ fn split_planar(passes: Vec<Pass>, demand: &Demand<'_>) -> Vec<Pass> {
             .map(move |first| Pass { slices: most.min(pass.slices - first), ..pass })
     };
     passes.into_iter().flat_map(pieces).collect()
+}
+
+/// A schedule within 12 GiB if that still has large batches, since a stream gains little from more.
+pub(crate) fn modest(budget: u64, schedule: impl Fn(u64) -> Result<Schedule>) -> Result<Schedule> {
+    let within = (budget > MODEST_BYTES).then(|| schedule(MODEST_BYTES)).and_then(Result::ok);
+    within.filter(|within| within.batch() >= LARGEST_BATCH / 2).map_or_else(|| schedule(budget), Ok)
+}
+
+/// [`Schedule::direct`] with only the kernel that suits `slices`, or the next best that fits.
+pub(crate) fn with_one_kernel(
+    choices: &[&'static Variant],
+    slices: usize,
+    demand: &Demand<'_>,
+    budget: u64,
+) -> Result<Schedule> {
+    let attempts =
+        by_kernel(choices, slices).into_iter().map(|family| Schedule::direct(&family, demand, budget));
+    let least_demanding = |best: Result<Schedule>, next: Result<Schedule>| match (&best, &next) {
+        (Err(Error::Budget { needed, .. }), Err(Error::Budget { needed: other, .. })) if needed <= other => {
+            best
+        }
+        _ => best.or(next),
+    };
+    attempts.reduce(least_demanding).unwrap_or(Err(Error::Empty { what: "kernels" }))
 }
 
 /// The variants of each kernel, the kernel that is fastest alone on `slices` first.
@@ -192,7 +269,7 @@ mod tests {
     }
 
     fn kernels(choices: &[&'static Variant], slices: usize) -> Vec<Kernel> {
-        Schedule::new(choices, &standard(slices, false), 70 * GIB).unwrap().kernels()
+        Schedule::direct(choices, &standard(slices, false), 70 * GIB).unwrap().kernels()
     }
 
     #[test]
@@ -208,7 +285,7 @@ mod tests {
 
     #[test]
     fn a_workstation_card_runs_the_largest_portable_batch_in_8_gb() {
-        let schedule = Schedule::new(&card((8, 6), 99), &standard(2048, true), 7 * GIB).unwrap();
+        let schedule = Schedule::direct(&card((8, 6), 99), &standard(2048, true), 7 * GIB).unwrap();
         assert_eq!(
             (schedule.kernels(), schedule.batch(), schedule.inputs.len()),
             (vec![Kernel::Tensor], 64, 2)
@@ -219,9 +296,10 @@ mod tests {
     fn one_more_slice_never_costs_more_than_one_slice_alone() {
         for choices in [card((9, 0), 227), card((8, 6), 99)] {
             let cost = |slices| -> f32 {
-                let schedule = Schedule::new(&choices, &standard(slices, false), 70 * GIB).unwrap();
-                assert_eq!(schedule.passes.iter().map(|pass| pass.slices).sum::<usize>(), slices);
-                schedule.passes.iter().map(Pass::cost).sum()
+                let schedule = Schedule::direct(&choices, &standard(slices, false), 70 * GIB).unwrap();
+                assert_eq!(schedule.ranges(0).last().unwrap().end, slices);
+                let pass = |batch: &Batch| Pass { variant: batch.variant.unwrap(), slices: batch.slices };
+                schedule.batches.iter().map(|batch| pass(batch).cost()).sum()
             };
             for slices in 1..400 {
                 assert!(cost(slices + 1) <= cost(slices) + cost(1) + 0.05, "after {slices} slices");
@@ -231,20 +309,42 @@ mod tests {
 
     #[test]
     fn the_standard_stream_takes_at_most_12_gib_however_much_is_free() {
-        let schedule = Schedule::new(&card((9, 0), 227), &standard(100_000, true), 70 * GIB).unwrap();
+        let schedule = Schedule::direct(&card((9, 0), 227), &standard(100_000, true), 70 * GIB).unwrap();
         assert!(schedule.total_bytes as u64 <= 12 * GIB, "{}", schedule.total_bytes);
+    }
+
+    #[test]
+    fn corrections_halve_the_batch_to_stay_modest_but_no_further() {
+        let batch = |bytes_a_slice: usize| {
+            let demand =
+                Demand { batch_bytes: &|slices| [0, slices * bytes_a_slice], ..standard(4096, true) };
+            modest(70 * GIB, |budget| Schedule::direct(&card((9, 0), 227), &demand, budget)).unwrap().batch()
+        };
+        assert_eq!([0, 80 << 20, 300 << 20].map(batch), [128, 64, 128]);
+    }
+
+    #[test]
+    fn the_fourier_methods_own_memory_counts() {
+        let batch = |streamed, budget| {
+            let work_bytes = |slices: usize| slices.min(8) << 27;
+            Schedule::fourier(work_bytes, &standard(1000, streamed), budget)
+                .map(|schedule| schedule.batch())
+                .ok()
+        };
+        assert_eq!([70 * GIB, GIB, 100 << 20].map(|budget| batch(true, budget)), [Some(32), Some(4), None]);
+        assert_eq!(batch(false, 70 * GIB), Some(128));
     }
 
     #[test]
     fn a_smaller_budget_means_smaller_batches_until_one_slice_does_not_fit() {
         let (choices, demand) = (card((9, 0), 227), standard(4096, true));
         let batch = |budget| {
-            let schedule = Schedule::new(&choices, &demand, budget).unwrap();
+            let schedule = Schedule::direct(&choices, &demand, budget).unwrap();
             assert!(schedule.total_bytes as u64 <= budget);
             schedule.batch()
         };
         assert_eq!([12 * GIB, 6 * GIB, 3 * GIB, 2 * GIB, 80 << 20].map(batch), [128, 64, 32, 16, 1]);
-        let Err(Error::Budget { needed, .. }) = Schedule::new(&choices, &demand, 1 << 20) else {
+        let Err(Error::Budget { needed, .. }) = Schedule::direct(&choices, &demand, 1 << 20) else {
             panic!("1 MiB was enough")
         };
         assert_eq!(batch(needed), 1);

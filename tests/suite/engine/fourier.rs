@@ -79,13 +79,16 @@ fn crowded_and_degenerate_scans_match_float64(backend: Backend) -> Result<()> {
 fn the_standard_slice_matches_float64(backend: Backend) -> Result<()> {
     let case = Case::new(1800, 2048);
     let plan = builder(&case, backend)?.build()?;
-    let sinogram = noisy_stack(plan.geometry(), 1).remove_axis(Axis(0));
-    let expected = case.reference(sinogram.view()).band_limited().lattice(23);
-    ensure_within!(
-        relative_error(plan.slice(&sinogram)?.slice(s![..;23, ..;23]), expected.view()),
-        GRIDDING,
-        "the whole square"
-    );
+    let stack = noisy_stack(plan.geometry(), 3);
+    let made = plan.stack(&stack)?;
+    for index in [0, 2] {
+        let expected = case.reference(stack.index_axis(Axis(0), index)).band_limited().lattice(23);
+        ensure_within!(
+            relative_error(made.slice(s![index, ..;23, ..;23]), expected.view()),
+            GRIDDING,
+            "slice {index}"
+        );
+    }
     Ok(())
 }
 
@@ -194,7 +197,7 @@ fn a_smaller_budget_means_smaller_batches(backend: Backend) -> Result<()> {
 
 fn device_arrays_equal_host_arrays(device: Device) -> Result<()> {
     let plan = builder(&Case { clip_circle: Some(-1.0), ..Case::new(50, 45) }, Backend::Cuda)?.build()?;
-    for slices in [1, 4, 11] {
+    for slices in [1, 4, 11, 2, 137] {
         let stack = noisy_stack(plan.geometry(), slices);
         let (input, output) = (
             DeviceBuffer::from_host(device, stack.as_slice().unwrap())?,

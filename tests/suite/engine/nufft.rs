@@ -16,6 +16,7 @@ type Double = Complex<f64>;
 pub fn register(suite: &mut Suite) {
     register!(suite.on_backends: every_tolerance_is_met, the_worst_pixel_meets_the_tolerance, the_adjoint_is_the_adjoint);
     register!(suite.on_backends: a_million_samples_in_one_place_add_up, members_of_a_batch_are_independent);
+    register!(suite.on_backends: large_images_go_both_ways);
     register!(suite.on_gpu: device_arrays_equal_host_arrays);
     register!(suite.test: bad_input_is_refused);
 }
@@ -111,6 +112,30 @@ fn the_worst_pixel_meets_the_tolerance(backend: Backend) -> Result<()> {
                 "at {at}"
             );
         }
+    }
+    Ok(())
+}
+
+/// A GPU transforms grids of this size one at a time.
+fn large_images_go_both_ways(backend: Backend) -> Result<()> {
+    let (positions, pixels) = (scattered(400), [[0, 1499], [1410, 7], [703, 750]]);
+    let nufft = Nufft::builder([1411, 1500], &positions).on(backend.device(0)?).build()?;
+    let waves = Array2::from_shape_fn((3, 400), |(image, sample)| {
+        let [y, x] = pixels[image].map(|at| at as f64);
+        Double::cis(-TAU * (positions[[sample, 0]] * (y - 705.0) + positions[[sample, 1]] * (x - 750.0)))
+    });
+    let images = Array3::from_shape_fn((3, 1411, 1500), |(image, y, x)| {
+        Single::from(f32::from(pixels[image] == [y, x]))
+    });
+    let samples = nufft.forward(&images)?;
+    ensure_within!(distance(samples.view(), waves.view()), 1e-4, "forward");
+    let back = nufft.adjoint(&samples)?;
+    for (image, [y, x]) in pixels.into_iter().enumerate() {
+        ensure_within!(
+            (double(back[[image, y, x]]) / 400.0 - 1.0).norm(),
+            2e-4,
+            "there and back, image {image}"
+        );
     }
     Ok(())
 }

@@ -7,8 +7,8 @@ use ndarray::{ArrayView3, ArrayViewMut3};
 use sinoray_core::limits::{check_shape, check_stacks};
 use sinoray_core::{Error, Geometry, NonFinite, Ray, Result, RowWeights, Sample};
 use sinoray_device::{
-    Device, DeviceBuffer, DeviceSlice, DeviceStack, DeviceWeights, Function, Launch, Staged, StagedLayout,
-    Stream, Survey, TensorMap, Texture, args, embed_ptx,
+    Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, DeviceWeights, Function, Launch, Staged,
+    StagedLayout, Stream, Survey, TensorMap, Texture, args, embed_ptx,
 };
 
 pub use self::variant::{Pass, Variant};
@@ -39,7 +39,7 @@ pub struct CudaBackprojector {
     rays: DeviceBuffer<Ray>,
     rays_in_fours: Option<DeviceBuffer<Ray>>,
     texture: Option<Texture>,
-    clip: Option<(f32, DeviceBuffer<[i32; 2]>)>,
+    clip: DeviceClip,
     slice_shape: [usize; 2],
     gain: f32,
 }
@@ -51,10 +51,6 @@ impl CudaBackprojector {
         let may_use = |kernel| choices.iter().any(|variant| variant.kernel == kernel);
         let (weights, rays) = (geometry.row_weights().clone(), geometry.rays());
         let texture_shape = [rays.len().min(rays::MOST_VIEWS), weights.extended_columns];
-        let upload_clip = |(fill, spans): (f32, Vec<std::ops::Range<usize>>)| {
-            let spans: Vec<_> = spans.iter().map(|span| [span.start as i32, span.end as i32]).collect();
-            DeviceBuffer::from_host(device, &spans).map(|spans| (fill, spans))
-        };
         let upload_fours = || DeviceBuffer::from_host(device, &rays::in_close_fours(&rays));
         Ok(Self {
             device,
@@ -63,7 +59,7 @@ impl CudaBackprojector {
             rays: DeviceBuffer::from_host(device, &rays::in_order(rays))?,
             choices,
             weights,
-            clip: geometry.clip().map(upload_clip).transpose()?,
+            clip: DeviceClip::new(device, geometry)?,
             slice_shape: geometry.slice_shape(),
             gain: geometry.gain(),
         })
@@ -195,14 +191,14 @@ impl CudaBackprojector {
             let (rays, count) = (table.slice(part.clone())?.address(), part.len() as i32);
             let target = Target {
                 data: output.address(),
-                spans: self.clip.as_ref().map_or(0, |clip| clip.1.address()),
+                spans: self.clip.spans(self.device, self.slice_shape[0])?,
                 unscale: rows.unscale,
                 slices: slices as i32,
                 rows: height as i32,
                 columns: width as i32,
                 accumulate: i32::from(part.start > 0),
                 gain: self.gain,
-                fill: self.clip.as_ref().map_or(0.0, |clip| clip.0),
+                fill: self.clip.fill,
             };
             // SAFETY: the arguments follow each kernel's source. The rays name rows of `staged`, the
             // kernels check bins against `columns` and pixels against `target`, and the output's size

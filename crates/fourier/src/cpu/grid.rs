@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use rustfft::{Fft, FftDirection, FftPlanner};
 use sinoray_core::{Cancel, Complex, Error, Result};
 
-use super::Lanes;
 use super::spread::{gather_band, interpolate};
-use crate::bins::{Bins, SIDE};
+use super::{Lanes, SIDE};
+use crate::bins::Bins;
 use crate::gridding::Gridding;
 
 /// Rows of the grid, and columns of an image, in one task.

@@ -13,7 +13,7 @@ use sinoray_core::{Cancel, Complex, Error, Geometry, Result};
 use super::grid::Transform;
 use super::{CpuGrid, with_lanes};
 use crate::bins::Bins;
-use crate::lines::{FourierTables, Line, Lines};
+use crate::lines::{Line, Lines};
 use crate::{MOST_LANES, lanes_for};
 
 /// The power of two that brings a slice's peak near 1, so that its partner's rounding errors
@@ -110,7 +110,8 @@ impl CpuFourier {
     pub const BEST_BATCH: usize = 2 * MOST_LANES;
 
     pub fn new(geometry: &Geometry) -> Result<Self> {
-        let FourierTables { lines, bins } = FourierTables::new(geometry)?;
+        let lines = Lines::for_backprojection(geometry)?;
+        let bins = super::bins(&lines.gridding)?;
         Ok(Self { lines: CpuLines::new(lines), bins, clip: geometry.clip(), gain: geometry.gain() })
     }
 

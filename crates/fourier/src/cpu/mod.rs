@@ -4,9 +4,21 @@ mod grid;
 mod lines;
 mod spread;
 
+use sinoray_core::Result;
+
 pub(crate) use self::grid::CpuGrid;
 pub use self::lines::CpuFourier;
 pub(crate) use self::lines::CpuLines;
+use crate::bins::Bins;
+use crate::gridding::Gridding;
+use crate::window::TAPS;
+
+/// The side of a bin in cells, so that a sample reaches at most the next bin down and across.
+const SIDE: usize = TAPS;
+
+pub(crate) fn bins(gridding: &Gridding) -> Result<Bins> {
+    Bins::new(gridding, SIDE, 0)
+}
 
 /// A sample or a cell: real and imaginary parts of `N / 2` images.
 type Lanes<const N: usize> = [f32; N];

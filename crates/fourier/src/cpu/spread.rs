@@ -1,7 +1,7 @@
 //! Between samples and the cells around them.
 
-use super::Lanes;
-use crate::bins::{Bins, SIDE};
+use super::{Lanes, SIDE};
+use crate::bins::Bins;
 use crate::gridding::{Gridding, Position};
 
 /// Beyond this many samples in a bin, sums in f32 would drift by more than the finest tolerance.
@@ -30,7 +30,7 @@ pub(super) fn gather_band<const N: usize>(
     let (mut tile, mut near) = ([[[0.0; N]; 2 * SIDE]; 2 * SIDE], Vec::new());
     // Rows count from the bin above the band, which reaches into it.
     for down in 0..=rows / SIDE {
-        let bin_row = if down == 0 { bins.before(first_bin_row, 0) } else { first_bin_row + down - 1 };
+        let bin_row = if down == 0 { bins.line_before(first_bin_row, 1) } else { first_bin_row + down - 1 };
         for across in 0..bins.shape[1] {
             // A loop of loads alone lets their cache misses overlap.
             near.clear();

@@ -5,21 +5,21 @@ use std::ffi::CStr;
 use sinoray_core::limits::{check_count, check_shape};
 use sinoray_core::{Error, Result};
 use sinoray_device::{
-    Device, DeviceBuffer, DeviceSlice, DeviceStack, Direction, FftPlan, Function, Stream, args, embed_ptx,
+    Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Direction, Function, Launch, Stream, args,
+    embed_ptx,
 };
 
-use super::{THREADS, by_rows, flat};
-use crate::bins::Bins;
+use super::bins::{self, DeviceBins, SIDE, SplitBins};
+use super::ffts::LaneFfts;
+use super::{Cell, Footprint, THREADS, by_rows, flat};
 use crate::gridding::{Gridding, Position};
-use crate::lanes_within;
-use crate::window::Step;
+use crate::{lanes_for, lanes_within};
 
-/// A bin that has more samples to look at than this gets a block instead of a warp.
-const CROWDED: usize = 2048;
+/// As in `cuda/gridding.cu` and `cuda/images.cu`.
+const GATHER_THREADS: usize = 128;
+const TILE: usize = 32;
 
-pub(crate) type Cell = [f32; 2];
-
-/// `Gridding` of `cuda/gridding.cu`.
+/// `Gridding` of `cuda/gridding.cuh`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct GriddingArg {
@@ -28,21 +28,12 @@ struct GriddingArg {
     corrections: u64,
     samples: i32,
     width: i32,
+    stride: i32,
     grid: [i32; 2],
     image: [i32; 2],
 }
 
-/// `Bins` of `cuda/gridding.cu`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct BinsArg {
-    order: u64,
-    starts: u64,
-    queue: u64,
-    crowded: i32,
-}
-
-/// `Images` of `cuda/gridding.cu`.
+/// `Images` of `cuda/images.cu`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct ImagesArg {
@@ -74,37 +65,14 @@ impl Images<'_> {
     }
 }
 
-struct DeviceBins {
-    order: DeviceBuffer<u32>,
-    starts: DeviceBuffer<u32>,
-    queue: DeviceBuffer<u32>,
-    crowded: usize,
-}
-
-impl DeviceBins {
-    fn new(device: Device, bins: &Bins) -> Result<Self> {
-        let is_crowded = |&bin: &u32| {
-            let (down, across) = (bin as usize / bins.shape[1], bin as usize % bins.shape[1]);
-            let in_row =
-                |down| bins.samples(down, across).len() + bins.samples(down, bins.before(across, 1)).len();
-            in_row(down) + in_row(bins.before(down, 0)) > CROWDED
-        };
-        let (crowded, others): (Vec<_>, Vec<_>) = (0..bins.starts.len() as u32 - 1).partition(is_crowded);
-        Ok(Self {
-            order: DeviceBuffer::from_host(device, &bins.order)?,
-            starts: DeviceBuffer::from_host(device, &bins.starts)?,
-            crowded: crowded.len(),
-            queue: DeviceBuffer::from_host(device, &[crowded, others].concat())?,
-        })
-    }
-}
-
 struct Work {
     lanes: usize,
     /// The grid, which its owner may borrow between transforms.
     cells: DeviceBuffer<Cell>,
-    samples: DeviceBuffer<Cell>,
-    plan: FftPlan,
+    /// Samples and the partial sums after them, or the rows between the two FFTs.
+    other: DeviceBuffer<Cell>,
+    down: LaneFfts,
+    across: LaneFfts,
 }
 
 pub(crate) struct CudaGrid {
@@ -112,16 +80,24 @@ pub(crate) struct CudaGrid {
     pub image: [usize; 2],
     pub samples: usize,
     grid: [usize; 2],
-    /// The cells of each lane that the owner borrows.
-    lent_cells: usize,
+    footprint: Footprint,
     arg: GriddingArg,
-    _tables: (DeviceBuffer<Position>, DeviceBuffer<Step>, DeviceBuffer<f32>),
+    _tables: (DeviceBuffer<Position>, DeviceBuffer<[f32; 2]>, DeviceBuffer<f32>),
     bins: Option<DeviceBins>,
     work: Option<Work>,
 }
 
-fn kernel(device: Device, name: &CStr) -> Result<Function> {
+fn gridding_kernel(device: Device, name: &CStr) -> Result<Function> {
     Function::load(device, embed_ptx!("gridding"), name, 0)
+}
+
+fn image_kernel(device: Device, name: &CStr) -> Result<Function> {
+    Function::load(device, embed_ptx!("images"), name, 0)
+}
+
+/// For transposing `lanes × lines × length`.
+fn by_tiles(lines: usize, length: usize, lanes: usize) -> Launch {
+    Launch { grid: [length.div_ceil(TILE), lines.div_ceil(TILE), lanes], threads: THREADS }
 }
 
 fn unprepared() -> Error {
@@ -130,9 +106,18 @@ fn unprepared() -> Error {
 
 impl CudaGrid {
     /// Only the adjoint needs `bins`.
-    pub fn new(device: Device, gridding: &Gridding, bins: Option<&Bins>, lent_cells: usize) -> Result<Self> {
+    pub fn new(
+        device: Device,
+        gridding: &Gridding,
+        bins: Option<&SplitBins>,
+        lent_cells: usize,
+    ) -> Result<Self> {
+        let (stride, mut table) = (SIDE * bins::reach(gridding), vec![[0.0; 2]; SIDE - 1]);
+        for step in &gridding.table {
+            table.extend((0..stride).map(|tap| step.get(tap).copied().unwrap_or_default()));
+        }
         let positions = DeviceBuffer::from_host(device, &gridding.positions)?;
-        let table = DeviceBuffer::from_host(device, &gridding.table)?;
+        let table = DeviceBuffer::from_host(device, &table)?;
         let corrections = DeviceBuffer::from_host(device, &gridding.corrections.concat())?;
         let (samples, &Gridding { image, grid, width, .. }) = (gridding.positions.len(), gridding);
         let arg = GriddingArg {
@@ -141,33 +126,24 @@ impl CudaGrid {
             corrections: corrections.address(),
             samples: samples as i32,
             width: width as i32,
+            stride: stride as i32,
             grid: grid.map(|side| side as i32),
             image: image.map(|side| side as i32),
         };
-        let bins = bins.map(|bins| DeviceBins::new(device, bins)).transpose()?;
+        let footprint = Footprint::new(gridding, bins, lent_cells);
+        let bins = bins.map(|bins| bins.upload(device)).transpose()?;
         let _tables = (positions, table, corrections);
-        Ok(Self { device, image, samples, grid, lent_cells, arg, _tables, bins, work: None })
-    }
-
-    pub fn table_bytes(&self) -> usize {
-        let bins = self.bins.as_ref().map_or(0, |bins| 4 * self.samples + 8 * bins.starts.as_slice().len());
-        8 * self.samples
-            + 4 * (self.image[0] + self.image[1])
-            + size_of::<Step>() * self._tables.1.as_slice().len()
-            + bins
-    }
-
-    /// A bound on what [`reserve`](Self::reserve) takes, and on the work area of an FFT of the
-    /// lent cells. For lengths without large prime factors, cuFFT asks for at most the data's size.
-    pub fn work_bytes(&self, lanes: usize) -> usize {
-        let cells = self.grid[0] * self.grid[1];
-        8 * lanes * (cells.max(self.lent_cells) + cells + self.lent_cells + self.samples)
+        Ok(Self { device, image, samples, grid, footprint, arg, _tables, bins, work: None })
     }
 
     /// The most lanes for so many complex images that fit in half of the free memory, or are held already.
     pub fn affordable_lanes(&self, images: usize) -> Result<usize> {
-        let room = (self.device.free_memory()? / 2).max(self.work_bytes(self.lanes()) as u64);
-        Ok(lanes_within(images, room, |lanes| self.work_bytes(lanes)))
+        if self.lanes() >= lanes_for(images) {
+            return Ok(self.lanes());
+        }
+        let fitting =
+            lanes_within(images, self.device.free_memory()? / 2, |lanes| self.footprint.lane_bytes(lanes));
+        Ok(fitting.max(self.lanes()))
     }
 
     pub fn lanes(&self) -> usize {
@@ -178,44 +154,48 @@ impl CudaGrid {
         self.work = None;
     }
 
-    /// Allocates for 1, 2 or 4 lanes, and plans their FFT.
+    /// Allocates for up to 1, 2 or 4 lanes, and plans their FFTs.
     pub fn reserve(&mut self, lanes: usize) -> Result<()> {
         if self.lanes() != lanes {
             self.release();
+            let ([cells, other], [rows, columns]) = (self.footprint.buffers(), self.grid);
             self.work = Some(Work {
                 lanes,
-                cells: DeviceBuffer::new(
-                    self.device,
-                    lanes * self.lent_cells.max(self.grid[0] * self.grid[1]),
-                )?,
-                samples: DeviceBuffer::new(self.device, lanes * self.samples)?,
-                plan: FftPlan::new(self.device, &self.grid, lanes)?,
+                cells: DeviceBuffer::new(self.device, lanes * cells)?,
+                other: DeviceBuffer::new(self.device, lanes * other)?,
+                down: LaneFfts::new(self.device, [columns, rows], lanes)?,
+                across: LaneFfts::new(self.device, [self.image[0], columns], lanes)?,
             });
         }
         Ok(())
     }
 
-    /// The lent cells of all lanes, and the samples.
+    /// The lent cells and the samples, of all lanes.
     pub fn memory(&self) -> Result<[DeviceSlice<'_, Cell>; 2]> {
-        let work = self.work.as_ref().ok_or_else(unprepared)?;
-        Ok([work.cells.as_slice().slice(0..work.lanes * self.lent_cells)?, work.samples.as_slice()])
+        let Work { lanes, cells, other, .. } = self.work.as_ref().ok_or_else(unprepared)?;
+        Ok([
+            cells.as_slice().slice(0..lanes * self.footprint.lent)?,
+            other.as_slice().slice(0..lanes * self.samples)?,
+        ])
     }
 
-    /// Fills the lanes of its own samples from contiguous rows of samples.
+    /// Fills its own samples from contiguous rows of samples.
     pub fn enqueue_interleave(
         &self,
         stream: &Stream,
         rows: DeviceSlice<'_, Cell>,
         weights: Option<DeviceSlice<'_, f32>>,
     ) -> Result<()> {
-        let (count, lanes, [_, samples]) = (rows.len() / self.samples, self.lanes(), self.memory()?);
+        let count = rows.len() / self.samples;
+        let lanes = lanes_for(count);
+        let samples = self.memory()?[1].slice(0..lanes * self.samples)?;
         self.device.check_owns(rows.device())?;
         weights.map(|weights| weights.check(self.device, "weights", self.samples)).transpose()?;
         let weights = weights.map_or(0, |weights| weights.address());
         // SAFETY: the arguments follow cuda/gridding.cu. It reads `count` whole rows and a weight for each sample.
         unsafe {
             stream.launch(
-                kernel(self.device, c"interleave")?,
+                gridding_kernel(self.device, c"interleave")?,
                 flat(samples.len()),
                 args![
                     rows.address(),
@@ -229,48 +209,70 @@ impl CudaGrid {
         }
     }
 
-    /// From its own samples, as `[sample][lane]`, to the images that fill `output`.
+    /// From its own samples to the grid.
+    fn enqueue_gather(&self, stream: &Stream, lanes: usize) -> Result<()> {
+        let (Some(work), Some(DeviceBins { arg: bins, .. })) = (&self.work, &self.bins) else {
+            return Err(unprepared());
+        };
+        check_count("lanes", lanes, work.lanes)?;
+        let (gather, lanes) = match lanes {
+            1 => (c"gather1", 1),
+            2 => (c"gather2", 2),
+            _ => (c"gather4", 4),
+        };
+        let (cells, samples) = (work.cells.address(), work.other.address());
+        let partial = samples + (size_of::<Cell>() * lanes * self.samples) as u64;
+        let threads = SIDE * bins.piece_count as usize + self.footprint.grid / SIDE;
+        // SAFETY: the arguments follow cuda/gridding.cu. The bins were made from these positions, and
+        // the buffers have room for the cells, samples and partial sums of this many lanes.
+        unsafe {
+            stream.launch(
+                gridding_kernel(self.device, gather)?,
+                Launch { grid: [threads.div_ceil(GATHER_THREADS), 1, 1], threads: GATHER_THREADS },
+                args![self.arg, *bins, samples, cells, partial],
+            )?;
+            stream.launch(
+                gridding_kernel(self.device, c"join")?,
+                flat(bins.split_count as usize * SIDE * SIDE * lanes),
+                args![self.arg, *bins, lanes as i32, partial, cells],
+            )
+        }
+    }
+
+    /// From its own samples to the images that fill `output`. The samples are `[sample][lane]`, with
+    /// the fewest of 1, 2 or 4 lanes that hold those images.
     pub fn enqueue_adjoint(
         &mut self,
         stream: &Stream,
         images: Images<'_>,
         gain: f32,
-        clip: Option<(f32, DeviceSlice<'_, [i32; 2]>)>,
+        clip: &DeviceClip,
         output: DeviceSlice<'_, f32>,
     ) -> Result<()> {
-        let (Some(work), Some(bins)) = (&mut self.work, &self.bins) else { return Err(unprepared()) };
         let (device, [rows, columns]) = (self.device, self.image);
         let planes = output.len() / (rows * columns);
-        check_count("parts of images in one pass", planes, 2 * work.lanes)?;
-        let (paired, peaks) = images.arguments(device, planes)?;
-        let whole = if paired == 1 { planes } else { planes.next_multiple_of(2) };
+        check_count("parts of images in one pass", planes, 2 * self.lanes())?;
+        let ((paired, peaks), lanes) = (images.arguments(device, planes)?, planes.div_ceil(2));
+        let whole = if paired == 1 { planes } else { 2 * lanes };
         output.check(device, "values in the output", whole * rows * columns)?;
-        clip.map(|(_, spans)| spans.check(device, "spans", rows)).transpose()?;
-        let (fill, spans) = clip.map_or((0.0, 0), |(fill, spans)| (fill, spans.address()));
+        let (fill, spans) = (clip.fill, clip.spans(device, rows)?);
         let images =
             ImagesArg { data: output.address(), spans, peaks, planes: planes as i32, paired, gain, fill };
-        let cells = work.cells.as_slice().slice(0..work.lanes * self.grid[0] * self.grid[1])?;
-        let gather = match work.lanes {
-            1 => c"gather1",
-            2 => c"gather2",
-            _ => c"gather4",
-        };
-        let threads = THREADS * bins.crowded + 32 * (bins.queue.as_slice().len() - bins.crowded);
-        let (order, starts, queue) = (bins.order.address(), bins.starts.address(), bins.queue.address());
-        let bins = BinsArg { order, starts, queue, crowded: bins.crowded as i32 };
-        // SAFETY: the arguments follow cuda/gridding.cu. The bins were made from these positions, the
-        // samples and cells have the kernel's lanes, and the output, peaks and spans were checked above.
+        self.enqueue_gather(stream, lanes)?;
+        let Work { cells, other: halfway, down, across, .. } = self.work.as_mut().ok_or_else(unprepared)?;
+        // SAFETY: the arguments follow cuda/images.cu, and the lanes, output, peaks and spans were checked above.
         unsafe {
+            down.enqueue(stream, cells.as_slice(), lanes, Direction::Inverse)?;
             stream.launch(
-                kernel(device, gather)?,
-                flat(threads),
-                args![self.arg, bins, work.samples.address(), cells.address()],
+                image_kernel(device, c"keep_rows")?,
+                by_tiles(self.grid[1], rows, lanes),
+                args![self.arg, cells.address(), halfway.address()],
             )?;
-            work.plan.enqueue(stream, cells, Direction::Inverse)?;
+            across.enqueue(stream, halfway.as_slice(), lanes, Direction::Inverse)?;
             stream.launch(
-                kernel(device, c"crop")?,
-                by_rows(rows, columns, planes.div_ceil(2)),
-                args![self.arg, cells.address(), images],
+                image_kernel(device, c"crop")?,
+                by_rows(rows, columns, lanes),
+                args![self.arg, halfway.address(), images],
             )
         }
     }
@@ -284,26 +286,33 @@ impl CudaGrid {
         images: Images<'_>,
         output: Option<DeviceSlice<'_, Cell>>,
     ) -> Result<()> {
-        let work = self.work.as_mut().ok_or_else(unprepared)?;
+        let Work { lanes: room, cells, other: halfway, down, across } =
+            self.work.as_mut().ok_or_else(unprepared)?;
         let (device, [rows, columns], count) = (self.device, self.image, stack.shape()[0]);
         let (paired, peaks) = images.arguments(device, count)?;
         let (lanes, columns) = if paired == 1 { (count.div_ceil(2), columns) } else { (count, 2 * columns) };
-        check_count("images in one pass", lanes, work.lanes)?;
+        check_count("images in one pass", lanes, *room)?;
         check_shape("the images", &[count, rows, columns], &stack.shape())?;
         device.check_owns(stack.device())?;
-        let output = output.map_or_else(|| work.samples.as_slice().slice(0..lanes * self.samples), Ok)?;
+        let output = output.map_or_else(|| halfway.as_slice().slice(0..lanes * self.samples), Ok)?;
         output.check(device, "samples in the output", lanes * self.samples)?;
-        let cells = work.cells.as_slice().slice(0..work.lanes * self.grid[0] * self.grid[1])?;
-        // SAFETY: the arguments follow cuda/gridding.cu, and the stack, peaks and output were checked above.
+        // SAFETY: the arguments follow cuda/images.cu and cuda/gridding.cu, and the lanes, stack, peaks
+        // and output were checked above.
         unsafe {
             stream.launch(
-                kernel(device, c"embed")?,
-                by_rows(self.grid[0], self.grid[1], work.lanes),
-                args![self.arg, stack.arg(), paired, peaks, cells.address()],
+                image_kernel(device, c"embed")?,
+                by_rows(rows, self.grid[1], lanes),
+                args![self.arg, stack.arg(), paired, peaks, halfway.address()],
             )?;
-            work.plan.enqueue(stream, cells, Direction::Forward)?;
+            across.enqueue(stream, halfway.as_slice(), lanes, Direction::Forward)?;
             stream.launch(
-                kernel(device, c"degrid")?,
+                image_kernel(device, c"pad_rows")?,
+                by_tiles(self.grid[0], self.grid[1], lanes),
+                args![self.arg, halfway.address(), cells.address()],
+            )?;
+            down.enqueue(stream, cells.as_slice(), lanes, Direction::Forward)?;
+            stream.launch(
+                gridding_kernel(device, c"degrid")?,
                 flat(self.samples),
                 args![self.arg, cells.address(), lanes as i32, output.address()],
             )

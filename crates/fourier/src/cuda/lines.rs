@@ -5,14 +5,14 @@ use std::ffi::CStr;
 use sinoray_core::limits::check_shape;
 use sinoray_core::{Error, Geometry, Result};
 use sinoray_device::{
-    Device, DeviceBuffer, DeviceSlice, DeviceStack, Direction, FftPlan, Function, Stream, Survey, args,
+    Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Direction, Function, Stream, Survey, args,
     embed_ptx,
 };
 
-use super::{CudaGrid, Images, by_rows};
-use crate::MOST_LANES;
-use crate::bins::Bins;
-use crate::lines::{FourierTables, Line, Lines};
+use super::ffts::LaneFfts;
+use super::{CudaGrid, Footprint, Images, SplitBins, by_rows};
+use crate::lines::{Line, Lines};
+use crate::{MOST_LANES, lanes_for};
 
 /// `Lines` of `cuda/lines.cu`.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub(crate) struct CudaLines {
     arg: LinesArg,
     _tables: (DeviceBuffer<Line>, DeviceBuffer<f32>),
     /// Transforms the rows of all lanes, which lie in the grid's memory.
-    plan: Option<FftPlan>,
+    plan: Option<LaneFfts>,
 }
 
 fn kernel(device: Device, name: &CStr) -> Result<Function> {
@@ -45,7 +45,7 @@ fn peaks_of(survey: &Survey, device: Device) -> DeviceSlice<'_, f32> {
 }
 
 impl CudaLines {
-    pub fn new(device: Device, lines: &Lines, bins: Option<&Bins>) -> Result<Self> {
+    pub fn new(device: Device, lines: &Lines, bins: Option<&SplitBins>) -> Result<Self> {
         let (views, response) = (
             DeviceBuffer::from_host(device, &lines.views)?,
             DeviceBuffer::from_host(device, &lines.response)?,
@@ -72,14 +72,14 @@ impl CudaLines {
             let [views, _, length] = self.sizes();
             self.plan = None;
             self.grid.reserve(lanes)?;
-            self.plan = Some(FftPlan::new(self.grid.device, &[length], lanes * views)?);
+            self.plan = Some(LaneFfts::new(self.grid.device, [views, length], lanes)?);
         }
         Ok(())
     }
 
-    fn enqueue_fft(&mut self, stream: &Stream, direction: Direction) -> Result<()> {
+    fn enqueue_fft(&mut self, stream: &Stream, lanes: usize, direction: Direction) -> Result<()> {
         let plan = self.plan.as_mut().ok_or_else(|| Error::invalid("the rows' FFT", "planned", "not"))?;
-        plan.enqueue(stream, self.grid.memory()?[0], direction)
+        plan.enqueue(stream, self.grid.memory()?[0], lanes, direction)
     }
 
     /// Queues the projection of slices that `survey` has been given, into contiguous sinograms.
@@ -97,14 +97,14 @@ impl CudaLines {
         self.grid.enqueue_forward(stream, slices, Images::Real { peaks }, None)?;
         let [rows, samples] = self.grid.memory()?.map(|memory| memory.address());
         // SAFETY: the arguments follow cuda/lines.cu. The grid has accepted this many lanes, and
-        // lends rows for each. The FFT also transforms any further lanes, which nothing reads.
+        // lends rows for each.
         unsafe {
             stream.launch(
                 kernel(device, c"fold")?,
                 by_rows(views, length, lanes),
                 args![self.arg, samples, rows],
             )?;
-            self.enqueue_fft(stream, Direction::Inverse)?;
+            self.enqueue_fft(stream, lanes, Direction::Inverse)?;
             stream.launch(
                 kernel(device, c"part_rows")?,
                 by_rows(views, columns, lanes),
@@ -114,11 +114,33 @@ impl CudaLines {
     }
 }
 
+/// What the Fourier method works out once for a geometry, however many GPUs then use it.
+#[doc(hidden)]
+pub struct FourierTables {
+    lines: Lines,
+    bins: SplitBins,
+}
+
+impl FourierTables {
+    pub fn new(geometry: &Geometry) -> Result<Self> {
+        let lines = Lines::for_backprojection(geometry)?;
+        Ok(Self { bins: SplitBins::new(&lines.gridding)?, lines })
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let Lines { length, views, gridding, .. } = &self.lines;
+        let mut footprint = Footprint::new(gridding, Some(&self.bins), views.len() * length);
+        // The lines, their response and the clip circle.
+        footprint.table_bytes += 16 * views.len() + 4 * length + 8 * gridding.image[0];
+        footprint
+    }
+}
+
 /// The Fourier method's backprojection of filtered rows, on a GPU.
 #[doc(hidden)]
 pub struct CudaFourier {
     lines: CudaLines,
-    clip: Option<(f32, DeviceBuffer<[i32; 2]>)>,
+    clip: DeviceClip,
     gain: f32,
 }
 
@@ -127,35 +149,21 @@ impl CudaFourier {
     pub const BEST_BATCH: usize = 2 * MOST_LANES;
 
     pub fn new(device: Device, geometry: &Geometry, tables: &FourierTables) -> Result<Self> {
-        let upload = |(fill, spans): (f32, Vec<std::ops::Range<usize>>)| {
-            let spans: Vec<_> = spans.iter().map(|span| [span.start as i32, span.end as i32]).collect();
-            Ok::<_, Error>((fill, DeviceBuffer::from_host(device, &spans)?))
-        };
         Ok(Self {
             lines: CudaLines::new(device, &tables.lines, Some(&tables.bins))?,
-            clip: geometry.clip().map(upload).transpose()?,
+            clip: DeviceClip::new(device, geometry)?,
             gain: geometry.gain(),
         })
     }
 
-    /// The memory that it always holds, rounded up.
-    pub fn table_bytes(&self) -> usize {
-        let [views, _, length] = self.lines.sizes();
-        self.lines.grid.table_bytes() + 16 * views + 4 * length + 8 * self.lines.grid.image[0]
-    }
-
-    /// A bound on the further memory for gridding this many slices at a time.
-    pub fn work_bytes(&self, slices: usize) -> usize {
-        self.lines.grid.work_bytes(Self::lanes(slices))
-    }
-
-    fn lanes(slices: usize) -> usize {
-        crate::lanes_for(slices.div_ceil(2))
-    }
-
-    /// Allocates and plans for gridding this many slices at a time.
+    /// Allocates and plans for gridding up to this many slices at a time.
     pub fn reserve(&mut self, slices: usize) -> Result<()> {
-        self.lines.reserve(Self::lanes(slices))
+        self.lines.reserve(lanes_for(slices.div_ceil(2)))
+    }
+
+    /// The slices that it has room to grid together.
+    pub fn reserved_slices(&self) -> usize {
+        self.lines.plan.as_ref().map_or(0, |_| 2 * self.lines.grid.lanes())
     }
 
     /// Frees what [`reserve`](Self::reserve) took.
@@ -175,13 +183,13 @@ impl CudaFourier {
     ) -> Result<()> {
         let (device, [views, columns, length]) = (self.lines.grid.device, self.lines.sizes());
         let (each, pixels) = (views * columns, self.lines.grid.image.iter().product::<usize>());
-        let (slices, lanes, arg) = (rows.len() / each, self.lines.grid.lanes(), self.lines.arg);
+        let (slices, group, arg) = (rows.len() / each, 2 * self.lines.grid.lanes(), self.lines.arg);
         device.check_owns(rows.device())?;
         check_shape("the output", &[slices * pixels], &[output.len()])?;
         let [spectra, samples] = self.lines.grid.memory()?.map(|memory| memory.address());
-        let clip = self.clip.as_ref().map(|(fill, spans)| (*fill, spans.as_slice()));
-        for first in (0..slices).step_by(2 * lanes) {
-            let end = slices.min(first + 2 * lanes);
+        for first in (0..slices).step_by(group) {
+            let end = slices.min(first + group);
+            let lanes = lanes_for((end - first).div_ceil(2));
             let (rows, peaks) =
                 (rows.slice(first * each..end * each)?, peaks_of(survey, device).slice(first..end)?);
             // SAFETY: the arguments follow cuda/lines.cu. The rows and peaks hold these slices, and
@@ -192,7 +200,7 @@ impl CudaFourier {
                     by_rows(views, length, lanes),
                     args![arg, rows.address(), (end - first) as i32, peaks.address(), spectra],
                 )?;
-                self.lines.enqueue_fft(stream, Direction::Forward)?;
+                self.lines.enqueue_fft(stream, lanes, Direction::Forward)?;
                 stream.launch(
                     kernel(device, c"unfold")?,
                     by_rows(views, (2 * arg.highest as usize + 1) * lanes, 1),
@@ -200,7 +208,7 @@ impl CudaFourier {
                 )?;
             }
             let output = output.slice(first * pixels..end * pixels)?;
-            self.lines.grid.enqueue_adjoint(stream, Images::Real { peaks }, self.gain, clip, output)?;
+            self.lines.grid.enqueue_adjoint(stream, Images::Real { peaks }, self.gain, &self.clip, output)?;
         }
         Ok(())
     }

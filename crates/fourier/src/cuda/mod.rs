@@ -1,14 +1,21 @@
 //! The transforms on a GPU.
-#![allow(unsafe_code, reason = "launches the kernels of cuda/gridding.cu and cuda/lines.cu")]
+#![allow(unsafe_code, reason = "launches the kernels of cuda/gridding.cu, images.cu and lines.cu")]
 
+mod bins;
+mod ffts;
+mod footprint;
 mod grid;
 mod lines;
 
 use sinoray_device::Launch;
 
+pub(crate) use self::bins::SplitBins;
+pub use self::footprint::Footprint;
 pub(crate) use self::grid::{CudaGrid, Images};
-pub use self::lines::CudaFourier;
 pub(crate) use self::lines::CudaLines;
+pub use self::lines::{CudaFourier, FourierTables};
+
+type Cell = [f32; 2];
 
 const THREADS: usize = 256;
 

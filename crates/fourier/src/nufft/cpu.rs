@@ -18,8 +18,8 @@ pub(super) struct CpuNufft {
 }
 
 impl CpuNufft {
-    pub fn new(gridding: Gridding, bins: Bins, weights: Option<Vec<f32>>) -> Self {
-        Self { grid: CpuGrid::new(&gridding), gridding, bins, weights }
+    pub fn new(gridding: Gridding, weights: Option<Vec<f32>>) -> Result<Self> {
+        Ok(Self { grid: CpuGrid::new(&gridding), bins: crate::cpu::bins(&gridding)?, gridding, weights })
     }
 
     pub fn forward(

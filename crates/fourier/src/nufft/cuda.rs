@@ -1,10 +1,9 @@
 use ndarray::{Array, ArrayView, ArrayViewMut, Axis, Dimension};
 use sinoray_core::{Error, Result};
-use sinoray_device::{Device, DeviceBuffer, DeviceSlice, DeviceStack, Stream};
+use sinoray_device::{Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Stream};
 
 use super::Value;
-use crate::bins::Bins;
-use crate::cuda::{CudaGrid, Images};
+use crate::cuda::{CudaGrid, Images, SplitBins};
 use crate::gridding::Gridding;
 
 type Values<'a> = DeviceSlice<'a, Value>;
@@ -16,9 +15,9 @@ pub(super) struct CudaNufft {
 }
 
 impl CudaNufft {
-    pub fn new(device: Device, gridding: &Gridding, bins: &Bins, weights: Option<Vec<f32>>) -> Result<Self> {
+    pub fn new(device: Device, gridding: &Gridding, weights: Option<Vec<f32>>) -> Result<Self> {
         Ok(Self {
-            grid: CudaGrid::new(device, gridding, Some(bins), 0)?,
+            grid: CudaGrid::new(device, gridding, Some(&SplitBins::new(gridding)?), 0)?,
             weights: weights.map(|weights| DeviceBuffer::from_host(device, &weights)).transpose()?,
             stream: Stream::new(device)?,
         })
@@ -44,7 +43,7 @@ impl CudaNufft {
     pub fn adjoint(&mut self, samples: Values<'_>, images: Values<'_>) -> Result<()> {
         self.in_groups(images, samples, |Self { grid, weights, stream }, images, samples| {
             grid.enqueue_interleave(stream, samples.cast()?, weights.as_ref().map(DeviceBuffer::as_slice))?;
-            grid.enqueue_adjoint(stream, Images::Complex, 1.0, None, images.cast()?)
+            grid.enqueue_adjoint(stream, Images::Complex, 1.0, &DeviceClip::NONE, images.cast()?)
         })
     }
 

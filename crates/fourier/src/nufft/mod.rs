@@ -7,15 +7,15 @@ use std::sync::{Mutex, MutexGuard};
 
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis};
 use sinoray_core::limits::{MAX_SLICES, check_count, check_shape};
+use sinoray_core::sync::lock;
 use sinoray_core::{Error, Result, memory};
 use sinoray_device::{Device, DeviceSlice};
 
 use self::cpu::CpuNufft;
 use self::cuda::CudaNufft;
-use crate::bins::Bins;
+use crate::Complex;
 use crate::gridding::{Gridding, MOST_SAMPLES, position};
 use crate::window::{TAPS, Window};
-use crate::{Complex, lock};
 
 type Value = Complex<f32>;
 
@@ -78,12 +78,9 @@ impl NufftBuilder<'_> {
             }
         }
         let gridding = Gridding::new(shape, window, fixed)?;
-        let bins = Bins::new(&gridding)?;
         let engine = match device {
-            Some(device) => {
-                Engine::Cuda(Box::new(Mutex::new(CudaNufft::new(device, &gridding, &bins, weights)?)))
-            }
-            None => Engine::Cpu(Box::new(CpuNufft::new(gridding, bins, weights))),
+            Some(device) => Engine::Cuda(Box::new(Mutex::new(CudaNufft::new(device, &gridding, weights)?))),
+            None => Engine::Cpu(Box::new(CpuNufft::new(gridding, weights)?)),
         };
         Ok(Nufft { shape, samples, device, engine })
     }

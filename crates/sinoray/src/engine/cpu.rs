@@ -6,11 +6,12 @@ use ndarray::ArrayViewMut3;
 use rayon::prelude::*;
 use sinoray_backproject::CpuBackprojector;
 use sinoray_core::repair::Rows;
+use sinoray_core::sync::lock;
 use sinoray_core::{memory, with_sample_type};
 use sinoray_filter::CpuFilter;
 use sinoray_fourier::CpuFourier;
 
-use super::{BLOCK_BYTES, lock, thread_pool};
+use super::{BLOCK_BYTES, thread_pool};
 use crate::builder::Settings;
 use crate::stream::{Split, Task, samples_in};
 use crate::{Error, Geometry, Kernel, Layout, Memory, Method, NonFinite, Report, Result};

@@ -1,34 +1,39 @@
+//! Either method on one GPU: its memory, and the way of a job through it.
+
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sinoray_backproject::{CudaBackprojector, Variant};
+use sinoray_core::sync::lock;
 use sinoray_core::with_sample_type;
-use sinoray_device::{
-    Device, DeviceBuffer, DeviceSlice, DeviceStack, Event, Staged, Stream, Survey, Texture,
-};
-use sinoray_filter::CudaFilter;
+use sinoray_device::{Device, DeviceBuffer, DeviceSlice, DeviceStack, Texture};
+use sinoray_fourier::{CudaFourier, Footprint, FourierTables};
 use sinoray_prep::CudaCorrection;
 
+use super::compute::{Backprojector, Compute, Places};
+use super::pipeline;
 use super::transfers::Transfers;
-use super::{lock, pipeline};
 use crate::builder::Settings;
 use crate::schedule::{self, Demand, Schedule};
 use crate::stream::Task;
-use crate::{Error, Geometry, Kernel, Layout, Memory, NonFinite, Report, Result};
-
-/// A batch that takes longer than this is not worth a core spent polling for its end.
-const PATIENCE: Duration = Duration::from_millis(4);
+use crate::{Error, Geometry, Kernel, Layout, Memory, Report, Result};
 
 pub(crate) struct CudaEngine {
     pub device: Device,
-    backprojector: CudaBackprojector,
+    way: Way,
     settings: Settings,
     /// The sizes that do not depend on the call.
     demand: Demand<'static>,
     sinogram_shape: [usize; 2],
     slice_shape: [usize; 2],
     workspace: Mutex<Workspace>,
+}
+
+/// What the planner needs to know of the method.
+enum Way {
+    Direct(Vec<&'static Variant>),
+    Fourier(Footprint),
 }
 
 struct Workspace {
@@ -40,90 +45,102 @@ struct Workspace {
     transfers: Option<Transfers>,
 }
 
-struct Compute {
-    filter: CudaFilter,
-    survey: Survey,
-    stream: Stream,
-    /// The start of a batch, and the ends of its filtering and backprojection.
-    marks: [Event; 3],
-    non_finite: NonFinite,
+fn fixed_demand(geometry: &Geometry, method_bytes: usize) -> Demand<'static> {
+    let filtered_shape = geometry.row_weights().output_shape();
+    Demand {
+        slices: 0,
+        filtered_shape,
+        fft_length: geometry.padded_length(),
+        batch_bytes: &|_| [0; 2],
+        margin: 0,
+        corrected_bytes: 0,
+        output_bytes: 0,
+        // Rays, weights, the response and the clip spans, rounded well up.
+        fixed_bytes: 80 * filtered_shape[0]
+            + 12 * geometry.padded_length()
+            + 8 * geometry.slice_shape()[0]
+            + method_bytes
+            + (16 << 10),
+    }
 }
 
-/// A batch that is on the GPU.
-struct Batch<'a> {
-    slices: Range<usize>,
-    variant: &'static Variant,
-    sinograms: DeviceStack<'a>,
-    staging: DeviceSlice<'a, u8>,
-    output: DeviceSlice<'a, f32>,
+/// A budget that nobody asked for is the memory that was free.
+fn restate(error: Error, settings: &Settings) -> Error {
+    match error {
+        Error::Budget { memory, needed, budget } if Some(budget) != settings.gpu_memory => {
+            Error::OutOfMemory { memory, needed, available: Some(budget) }
+        }
+        other => other,
+    }
 }
 
 impl CudaEngine {
-    pub fn new(device: Device, geometry: &Geometry, settings: Settings) -> Result<Self> {
-        let backprojector = CudaBackprojector::new(device, geometry, settings.kernel)?;
-        let filter = CudaFilter::for_geometry(device, &settings.filter, geometry)?;
-        let filtered_shape @ [views, columns] = geometry.row_weights().output_shape();
-        let texture_bytes = if settings.kernel == Some(Kernel::Texture) {
-            Texture::bytes([views.min(2048), columns])
-        } else {
-            0
+    pub fn direct(device: Device, geometry: &Geometry, settings: Settings) -> Result<Self> {
+        let (budget, [views, columns]) =
+            (settings.gpu_budget(device, 0)?, geometry.row_weights().output_shape());
+        let direct = CudaBackprojector::new(device, geometry, settings.kernel)?;
+        let texture_bytes = match settings.kernel {
+            Some(Kernel::Texture) => Texture::bytes([views.min(2048), columns]),
+            _ => 0,
         };
-        let demand = Demand {
-            slices: 0,
-            filtered_shape,
-            fft_length: geometry.padded_length(),
-            batch_bytes: &|_| [0; 2],
-            margin: 0,
-            corrected_bytes: 0,
-            output_bytes: 0,
-            // Rays, weights, the response and the clip spans, rounded well up.
-            fixed_bytes: 80 * views
-                + 12 * geometry.padded_length()
-                + 8 * geometry.slice_shape()[0]
-                + texture_bytes
-                + (16 << 10),
-        };
-        let mark = || Event::timed(device, PATIENCE);
-        let compute = Compute {
-            filter,
-            survey: Survey::new(device)?,
-            stream: Stream::new(device)?,
-            marks: [mark()?, mark()?, mark()?],
-            non_finite: settings.non_finite,
-        };
-        let workspace = Workspace {
-            budget: budget(device, &settings)?,
-            arena: None,
-            held_bytes: 0,
-            compute,
-            transfers: None,
-        };
+        let (way, demand) = (Way::Direct(direct.choices().to_vec()), fixed_demand(geometry, texture_bytes));
+        Self::new(device, geometry, settings, budget, (way, demand), Backprojector::Direct(Box::new(direct)))
+    }
+
+    pub fn fourier(
+        device: Device,
+        geometry: &Geometry,
+        tables: &FourierTables,
+        settings: Settings,
+    ) -> Result<Self> {
+        let (budget, footprint) = (settings.gpu_budget(device, 0)?, tables.footprint());
+        let demand = fixed_demand(geometry, footprint.table_bytes);
+        if footprint.table_bytes as u64 > budget {
+            // Refused before the tables are uploaded, with what one slice of f32 would need.
+            let [input, output_bytes] =
+                [geometry.sinogram_shape(), geometry.slice_shape()].map(|[a, b]| 4 * a * b);
+            let least = Demand { slices: 1, batch_bytes: &|_| [input, 0], output_bytes, ..demand };
+            Schedule::fourier(|slices| footprint.work_bytes(slices), &least, budget)
+                .map_err(|error| restate(error, &settings))?;
+        }
+        let fourier = Backprojector::Fourier(Box::new(CudaFourier::new(device, geometry, tables)?));
+        Self::new(device, geometry, settings, budget, (Way::Fourier(footprint), demand), fourier)
+    }
+
+    fn new(
+        device: Device,
+        geometry: &Geometry,
+        settings: Settings,
+        budget: u64,
+        (way, demand): (Way, Demand<'static>),
+        backprojector: Backprojector,
+    ) -> Result<Self> {
+        let compute = Compute::new(device, geometry, &settings, backprojector)?;
         Ok(Self {
             device,
-            backprojector,
+            way,
             settings,
             demand,
             sinogram_shape: geometry.sinogram_shape(),
             slice_shape: geometry.slice_shape(),
-            workspace: Mutex::new(workspace),
+            workspace: Mutex::new(Workspace { budget, arena: None, held_bytes: 0, compute, transfers: None }),
         })
     }
 
-    pub fn kernel(&self, slices: usize) -> Kernel {
-        schedule::by_kernel(self.backprojector.choices(), slices)[0][0].kernel
+    pub fn kernel(&self, slices: usize) -> Option<Kernel> {
+        let Way::Direct(choices) = &self.way else { return None };
+        Some(schedule::by_kernel(choices, slices)[0][0].kernel)
     }
 
-    /// Compiles the kernels and plans the FFT that a stream of this many slices will want.
+    /// Compiles the kernels and plans the FFTs that a stream of this many slices will want.
     #[cfg(feature = "files")]
     pub fn warm_up(&self, slices: usize) -> Result<()> {
-        let workspace = &mut *lock(&self.workspace);
-        let schedule = self.schedule(
-            &Demand { slices, output_bytes: 4 * self.slice_shape[0] * self.slice_shape[1], ..self.demand },
-            Some(slices),
-            workspace.budget,
-        )?;
-        workspace.compute.filter.reserve(schedule.chunk_rows)?;
-        schedule.passes.iter().try_for_each(|pass| self.backprojector.load(pass.variant).map(drop))
+        let Workspace { budget, compute, .. } = &mut *lock(&self.workspace);
+        let demand =
+            Demand { slices, output_bytes: 4 * self.slice_shape[0] * self.slice_shape[1], ..self.demand };
+        let schedule = self.schedule(&demand, Some(slices), *budget)?;
+        compute.reserve(&schedule)?;
+        compute.load(&schedule)
     }
 
     pub fn run_on_device(&self, sinograms: DeviceStack<'_>, output: DeviceSlice<'_, f32>) -> Result<Report> {
@@ -133,12 +150,11 @@ impl CudaEngine {
         let Workspace { arena: Some(arena), compute, .. } = workspace else { unreachable!("prepared above") };
         let (staging, pixels) =
             (arena.as_slice().slice(schedule.staged.clone())?, self.slice_shape[0] * self.slice_shape[1]);
-        for (slices, variant) in schedule.batches(0) {
-            let (sinograms, output) = (
-                sinograms.slices(slices.clone())?,
-                output.slice(slices.start * pixels..slices.end * pixels)?,
-            );
-            self.reconstruct(compute, Batch { slices, variant, sinograms, staging, output }, &mut report)?;
+        for (slices, &batch) in schedule.ranges(0).zip(&schedule.batches) {
+            let output = output.slice(slices.start * pixels..slices.end * pixels)?;
+            let places =
+                Places { first: slices.start, sinograms: sinograms.slices(slices)?, staging, output };
+            compute.reconstruct(batch, places, &mut report)?;
         }
         Ok(report)
     }
@@ -180,8 +196,7 @@ impl CudaEngine {
         let inputs = schedule.inputs.iter().map(place).collect::<Result<Vec<_>>>()?;
         let outputs =
             schedule.outputs.iter().map(|range| place(range)?.cast()).collect::<Result<Vec<_>>>()?;
-        let batches: Vec<_> = schedule.batches(task.slices.start).collect();
-        let ranges: Vec<_> = batches.iter().map(|(slices, _)| slices.clone()).collect();
+        let ranges: Vec<_> = schedule.ranges(task.slices.start).collect();
         let traffic = transfers.prepare(
             &task,
             &ranges,
@@ -194,8 +209,8 @@ impl CudaEngine {
 
         let input = task.input;
         let compute_batch = |index: usize| {
-            let (slices, variant) = batches[index].clone();
-            let (count, input_rows) = (slices.len(), extent.input_rows(&slices));
+            let slices = &ranges[index];
+            let (count, input_rows) = (slices.len(), extent.input_rows(slices));
             let (rows, raw_columns) = (input_rows.len(), input.shape()[2]);
             let bytes = inputs[index % inputs.len()].slice(0..rows * views * extent.input_row_bytes())?;
             let mut sinograms = with_sample_type!(input.sample_type(), T => match input.layout() {
@@ -208,13 +223,14 @@ impl CudaEngine {
                     &compute.stream,
                     sinograms,
                     input_rows.start,
-                    extent.within_margin(&slices),
+                    extent.within_margin(slices),
                     corrected,
                 )?);
                 sinograms = DeviceStack::new(corrected, [count, views, columns])?;
             }
             let output = outputs[index % outputs.len()].slice(0..count * pixels)?;
-            self.reconstruct(compute, Batch { slices, variant, sinograms, staging, output }, &mut report)
+            let places = Places { first: slices.start, sinograms, staging, output };
+            compute.reconstruct(schedule.batches[index], places, &mut report)
         };
         task.reached(task.slices.start)?;
         let cancel = task.cancel.clone();
@@ -238,19 +254,14 @@ impl CudaEngine {
         let schedule = attempt(workspace).or_else(|error| match error {
             // What is free may have changed since the budget was set.
             Error::OutOfMemory { memory: Memory::Device, .. } | Error::Budget { .. } => {
-                workspace.arena = None;
-                workspace.budget = budget(self.device, &self.settings)?;
+                workspace.release();
+                workspace.budget = self.settings.gpu_budget(self.device, self.demand.fixed_bytes as u64)?;
                 attempt(workspace)
             }
             other => Err(other),
         });
-        let schedule = schedule.map_err(|error| match error {
-            Error::Budget { memory, needed, budget } if Some(budget) != self.settings.gpu_memory => {
-                Error::OutOfMemory { memory, needed, available: Some(budget) }
-            }
-            other => other,
-        })?;
-        schedule.passes.iter().try_for_each(|pass| self.backprojector.load(pass.variant).map(drop))?;
+        let schedule = schedule.map_err(|error| restate(error, &self.settings))?;
+        workspace.compute.load(&schedule)?;
         let gpu_memory = (workspace.held_bytes + schedule.other_bytes) as u64;
         let mut report =
             Report { kernels: schedule.kernels(), batch: schedule.batch(), gpu_memory, ..Report::default() };
@@ -259,61 +270,37 @@ impl CudaEngine {
     }
 
     fn schedule(&self, demand: &Demand<'_>, one_kernel_for: Option<usize>, budget: u64) -> Result<Schedule> {
-        let choices = self.backprojector.choices();
-        let Some(slices) = one_kernel_for else { return Schedule::new(choices, demand, budget) };
-        // A budget too small for the best kernel may still suit another.
-        let attempts = schedule::by_kernel(choices, slices)
-            .into_iter()
-            .map(|family| Schedule::new(&family, demand, budget));
-        let least_demanding = |best: Result<Schedule>, next: Result<Schedule>| match (&best, &next) {
-            (Err(Error::Budget { needed, .. }), Err(Error::Budget { needed: other, .. }))
-                if needed <= other =>
-            {
-                best
+        let within = |budget| match (&self.way, one_kernel_for) {
+            (Way::Direct(choices), None) => Schedule::direct(choices, demand, budget),
+            (Way::Direct(choices), Some(slices)) => {
+                schedule::with_one_kernel(choices, slices, demand, budget)
             }
-            _ => best.or(next),
+            (Way::Fourier(footprint), _) => {
+                Schedule::fourier(|slices| footprint.work_bytes(slices), demand, budget)
+            }
         };
-        attempts.reduce(least_demanding).unwrap_or(Err(Error::Empty { what: "kernels" }))
-    }
-
-    /// Filters and backprojects a batch, and waits for it.
-    fn reconstruct(&self, compute: &mut Compute, batch: Batch<'_>, report: &mut Report) -> Result<()> {
-        let Compute { filter, survey, stream, marks: [started, filtered, finished], non_finite } = compute;
-        let [views, columns] = self.demand.filtered_shape;
-        let staged =
-            Staged::new(batch.staging, batch.variant.layout(), [batch.slices.len(), views, columns])?;
-        stream.record(started)?;
-        filter.enqueue(stream, batch.sinograms, survey, &staged)?;
-        stream.record(filtered)?;
-        self.backprojector.enqueue(stream, batch.variant, &staged, batch.output)?;
-        stream.record(finished)?;
-        finished.wait()?;
-        report.stages.filter += filtered.since(started)?;
-        report.stages.backproject += finished.since(filtered)?;
-        report.repaired += survey
-            .findings(stream)?
-            .judge(*non_finite)
-            .map_err(|error| error.in_batch_at(batch.slices.start))?;
-        Ok(())
+        let is_open_stream = demand.output_bytes > 0 && self.settings.gpu_memory.is_none();
+        if is_open_stream { schedule::modest(budget, within) } else { within(budget) }
     }
 }
 
 impl Workspace {
+    fn release(&mut self) {
+        self.arena = None;
+        self.compute.release();
+    }
+
     /// Keeps the buffers if they are large enough and within the budget, and otherwise replaces them.
     fn fit(&mut self, device: Device, schedule: &Schedule) -> Result<()> {
         let large_enough =
             self.arena.as_ref().is_some_and(|arena| arena.as_slice().len() >= schedule.arena_bytes)
-                && self.compute.filter.reserved_rows() >= schedule.chunk_rows;
+                && self.compute.has_room_for(schedule);
         if !large_enough || (self.held_bytes + schedule.other_bytes) as u64 > self.budget {
-            self.arena = None;
-            self.compute.filter.reserve(schedule.chunk_rows)?;
+            self.release();
+            self.compute.reserve(schedule)?;
             self.arena = Some(DeviceBuffer::new(device, schedule.arena_bytes)?);
             self.held_bytes = schedule.total_bytes - schedule.other_bytes;
         }
         Ok(())
     }
-}
-
-fn budget(device: Device, settings: &Settings) -> Result<u64> {
-    Ok((device.free_memory()? / 10 * 9).min(settings.gpu_memory.unwrap_or(u64::MAX)))
 }

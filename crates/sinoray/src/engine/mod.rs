@@ -1,17 +1,14 @@
 //! The back ends behind a plan.
 
+mod compute;
 mod cpu;
 mod cuda;
-mod fourier;
 mod pipeline;
 pub(crate) mod team;
 mod transfers;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub(crate) use self::cpu::CpuEngine;
 pub(crate) use self::cuda::CudaEngine;
-pub(crate) use self::fourier::FourierEngine;
 use crate::device::{Device, DeviceSlice, DeviceStack};
 use crate::stream::Task;
 use crate::{Backend, Error, Report, Result};
@@ -20,12 +17,8 @@ use crate::{Backend, Error, Report, Result};
 const BLOCK_BYTES: usize = 4 << 20;
 
 pub(crate) enum Engine {
-    /// Either method on the CPU.
     Cpu(Box<CpuEngine>),
-    /// Direct backprojection on a GPU.
     Cuda(Box<CudaEngine>),
-    /// The Fourier method on a GPU.
-    Fourier(Box<FourierEngine>),
 }
 
 impl Engine {
@@ -33,7 +26,6 @@ impl Engine {
         match self {
             Self::Cpu(_) => None,
             Self::Cuda(engine) => Some(engine.device),
-            Self::Fourier(engine) => Some(engine.device),
         }
     }
 
@@ -42,7 +34,6 @@ impl Engine {
         match self {
             Self::Cpu(engine) => engine.run(task),
             Self::Cuda(engine) => engine.run(task),
-            Self::Fourier(engine) => engine.run(task),
         }
     }
 
@@ -52,19 +43,12 @@ impl Engine {
         output: DeviceSlice<'_, f32>,
         pixels: usize,
     ) -> Result<Report> {
-        let check = |device: Device| {
-            device.check_owns(sinograms.device())?;
-            output.check(device, "pixels in the output", pixels)
+        let Self::Cuda(engine) = self else {
+            return Err(Error::invalid("the back end for device buffers", Backend::Cuda, Backend::Cpu));
         };
-        match self {
-            Self::Cpu(_) => {
-                Err(Error::invalid("the back end for device buffers", Backend::Cuda, Backend::Cpu))
-            }
-            Self::Cuda(engine) => check(engine.device).and_then(|()| engine.run_on_device(sinograms, output)),
-            Self::Fourier(engine) => {
-                check(engine.device).and_then(|()| engine.run_on_device(sinograms, output))
-            }
-        }
+        engine.device.check_owns(sinograms.device())?;
+        output.check(engine.device, "pixels in the output", pixels)?;
+        engine.run_on_device(sinograms, output)
     }
 }
 
@@ -72,10 +56,4 @@ pub(crate) fn thread_pool(threads: usize) -> Result<rayon::ThreadPool> {
     let builder =
         rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("sinoray-{index}"));
     builder.build().map_err(Error::external)
-}
-
-/// The locks here guard buffers whose contents each call overwrites, so a panic in a caller's
-/// source or sink leaves nothing to distrust.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::lock;
+use sinoray_core::sync::lock;
+
 use crate::{Cancel, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

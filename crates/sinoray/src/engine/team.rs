@@ -6,7 +6,9 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-use super::{Engine, lock};
+use sinoray_core::sync::lock;
+
+use super::Engine;
 use crate::stream::Task;
 use crate::{Cancel, Error, Progress, Report, Result};
 

@@ -4,10 +4,11 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
+use sinoray_core::sync::lock;
 use sinoray_device::{Device, DeviceSlice, Event, PinnedBuffer, Stream};
 
 use super::pipeline::{Direction, Traffic};
-use super::{BLOCK_BYTES, lock, thread_pool};
+use super::{BLOCK_BYTES, thread_pool};
 use crate::stream::{Input, Output, Split, Task};
 use crate::{Error, Layout, Memory, Result};
 

@@ -3,6 +3,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ndarray::{ArrayView3, s};
+use sinoray_core::sync::lock;
 use sinoray_io::{
     Description, Destination, Existing, Opened, VolumeWriter, check_not_an_input, percentiles, write_preview,
 };
@@ -13,7 +14,7 @@ use super::references::open_beam_level;
 use super::setup::{Setup, kernel_name, with_threads};
 use super::{Center, Gpus, Options, Scan, Watcher};
 use crate::device::{Device, cufft_version};
-use crate::engine::{Engine, lock};
+use crate::engine::Engine;
 use crate::{Backend, Block, Error, Geometry, Job, Method, Plan, Report, Result, Sink, Unit};
 
 /// The window of an integer volume is measured on slices that are thinned to this side.
@@ -114,9 +115,10 @@ fn claim(setup: &Setup<'_>, output: &Path) -> Result<Destination> {
     Ok(destination)
 }
 
-/// Compiles kernels and plans the FFT, which stay cached, while the caller reads flats.
+/// Compiles kernels and plans FFTs, which stay cached, while the caller reads flats.
 fn warm_up(setup: &Setup<'_>, geometry: Geometry) {
-    if setup.options.method != Some(Method::Fourier)
+    if setup.options.backend != Some(Backend::Cpu)
+        && sinoray_device::driver_version().is_ok()
         && let Ok(plan) = setup.plan(geometry, setup.memory)
     {
         for engine in &plan.engines {

@@ -4,11 +4,11 @@ use std::sync::Mutex;
 use ndarray::{Array2, Axis, Zip};
 use sinoray_core::limits::{MAX_COLUMNS, MAX_VIEWS, check_count};
 use sinoray_core::memory;
+use sinoray_core::sync::lock;
 use sinoray_io::{Description, Destination, Existing, Format, Opened, RawScan};
 
 use super::Watcher;
 use super::setup::blame;
-use crate::engine::lock;
 use crate::phantom::Phantom;
 use crate::{Error, Geometry, Result, Sample, even_angles};
 

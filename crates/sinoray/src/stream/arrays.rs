@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use ndarray::{ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, s};
+use sinoray_core::sync::lock;
 use sinoray_device::Device;
 
 use super::{Block, FillSlice, Input, Layout, Output, samples_in};
-use crate::engine::lock;
 use crate::{Error, Result, Sample, SampleType};
 
 /// Slices are locked in bands of about this many pixels, so that threads can share one slice.

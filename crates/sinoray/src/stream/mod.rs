@@ -10,7 +10,7 @@ use ndarray::{ArrayView3, ArrayViewMut3};
 
 pub(crate) use self::arrays::{ArrayInput, ArrayOutput};
 pub(crate) use self::blocks::Split;
-pub(crate) use self::job::{Extent, Task};
+pub(crate) use self::job::Task;
 pub use self::job::{Job, Progress};
 use crate::{Error, Layout, Result, Sample, SampleType};
 

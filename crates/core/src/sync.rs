@@ -1,0 +1,8 @@
+//! Locking that outlives a panic.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// For state that a panic cannot leave half-changed, such as buffers that each call overwrites.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
