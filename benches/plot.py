@@ -3,7 +3,7 @@
 import json
 
 import matplotlib.pyplot as plt
-from run import DEPTHS, SIZES
+from run import DEPTHS, SIZES, WAYS
 
 from common import HERE
 
@@ -16,8 +16,9 @@ def main() -> None:
     lines = {
         "nabu FBP": [f"nabu:device:{size}" for size in SIZES],
         "ToMoBAR Fourier, stack": [f"tomobar:device:{size}" for size in SIZES],
-        "sinoray, one slice": [f"device:{size}:1" for size in SIZES],
-        "sinoray, stack": stacks,
+        "sinoray FBP, one slice": [f"device:{size}:1" for size in SIZES],
+        "sinoray FBP, stack": stacks,
+        "sinoray Fourier, one slice": [f"device:{size}:1:fourier" for size in SIZES],
         "sinoray Fourier, stack": [f"{case}:fourier" for case in stacks],
     }
     for colour, (name, cases) in enumerate(lines.items()):
@@ -26,7 +27,8 @@ def main() -> None:
             by_size.loglog(*zip(*ran, strict=True), "o-", color=f"C{colour}", label=name)
         if colour < 2 and cases[2] in times:
             by_depth.axhline(times[cases[2]], color=f"C{colour}")
-    by_depth.loglog(DEPTHS, [times[f"device:2048:{depth}"] for depth in DEPTHS], "o-", color="C3")
+    for way, colour in zip(WAYS, ("C3", "C5"), strict=True):
+        by_depth.loglog(DEPTHS, [times[f"device:2048:{depth}{way}"] for depth in DEPTHS], "o-", color=colour)
     axes = [
         (by_size, SIZES, "detector columns"),
         (by_depth, [1, 4, 16, 64, 256, 1024], "slices of 1800 × 2048"),
@@ -37,7 +39,7 @@ def main() -> None:
         plot.set(xlabel=label, ylabel="ms a slice, on the device")
         plot.grid(alpha=0.3)
     by_depth.set_yticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
-    by_size.legend()
+    by_size.legend(fontsize="small")
     figure.suptitle(report["machine"]["gpu"].split(",")[0])
     figure.savefig(HERE.parent / "docs/performance.png", dpi=100)
 

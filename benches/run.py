@@ -19,10 +19,9 @@ from common import HERE, Row, binary, machine, save
 PEERS = ("nabu", "tomobar", "algotom")
 SIZES = [512, 1024, 2048, 4096, 8192]
 DEPTHS = [1, 2, 4, 8, 9, 16, 32, 33, 64, 128, 129, 256, 1024]
+WAYS = ("", ":fourier")
 CPU_CASES = ["cpu:1024:1", "cpu:1024:8"]
-CPU_CROSSING = [
-    f"cpu:{size}:{depth}{way}" for size in SIZES[:4] for depth in (1, 8) for way in ("", ":fourier")
-]
+CPU_CROSSING = [f"cpu:{size}:{depth}{way}" for size in SIZES[:4] for depth in (1, 8) for way in WAYS]
 
 # What is timed, its case, the peer's case, and the speed-up or the milliseconds aimed for.
 TARGETS: list[tuple[str, str, str | None, float]] = [
@@ -38,6 +37,7 @@ TARGETS: list[tuple[str, str, str | None, float]] = [
     ("Fourier method, stack on the device", "device:2048:128:fourier", None, 0.75),
     ("The same at 3600 × 4096", "device:4096:128:fourier", None, 3.0),
     ("The same at 7200 × 8192, against FBP", "device:8192:64:fourier", "device:8192:64", 1),
+    ("The same in 12 GiB", "device:8192:64:fourier:12G", "device:8192:64", 1),
     ("CPU, Fourier method against FBP, one slice", "cpu:2048:1:fourier", "cpu:2048:1", 1),
     ("The same, a stack", "cpu:2048:8:fourier", "cpu:2048:8", 1),
 ]
@@ -54,11 +54,10 @@ def cases(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
         "tomobar:device:4096",
     ]
     if not arguments.quick:
-        own += [
-            f"device:{size}:{64 if size > 4096 else 128}{way}" for size in SIZES for way in ("", ":fourier")
-        ]
-        own += [f"device:{size}:1" for size in SIZES] + [f"device:2048:{depth}" for depth in DEPTHS]
-        own += ["device:2048:128:clip", "device:2048:1:texture"]
+        own += [f"device:{size}:{64 if size > 4096 else 128}{way}" for size in SIZES for way in WAYS]
+        own += [f"device:{size}:1{way}" for size in SIZES for way in WAYS]
+        own += [f"device:2048:{depth}{way}" for depth in DEPTHS for way in WAYS]
+        own += ["device:2048:128:clip", "device:2048:1:texture", "host:2048:1:fourier"]
         peers += [f"{peer}:device:{size}" for peer in ("nabu", "tomobar") for size in SIZES]
     return list(dict.fromkeys(own)), list(dict.fromkeys(peers))
 

@@ -68,8 +68,13 @@ class Bench:
         self.band: Frames = np.concatenate([*references, data])
         # The slices that every volume is checked against: made on the CPU, from the band alone.
         options = ["--center", str(self.center), "--backend", "cpu", "--pixel-size", "1.3um", "--rows", "5"]
-        subprocess.run([self.sinoray, "recon", "-q", band, "-o", folder / "five.npy", *options], check=True)
-        self.expected = np.load(folder / "five.npy")[0]
+        self.expected = {}
+        for method in ("fbp", "fourier"):
+            five = folder / f"{method}.npy"
+            subprocess.run(
+                [self.sinoray, "recon", "-q", band, "-o", five, "--method", method, *options], check=True
+            )
+            self.expected[method] = np.load(five)[0]
         self.write_scan(self.scan, {}, self.fill_contiguous)
 
     def frame(self, index: int) -> Frames:
@@ -115,7 +120,7 @@ class Bench:
         self.write_scan(path, {"chunks": (1, self.width, self.width), **hdf5plugin.Bitshuffle()}, fill)
         return path
 
-    def timed(self, command: list[str], check: Callable[[], float] | None = None) -> Row:
+    def timed(self, command: list[str], check: Callable[[str], float] | None = None) -> Row:
         """Wall time and peak resident memory."""
         with tempfile.TemporaryFile("a+") as out:
             start = time.perf_counter()
@@ -142,7 +147,7 @@ class Bench:
         elif last.startswith("{"):
             row |= {key: json.loads(last)[key] for key in ("kernel", "center", "stage_seconds", "gpu_memory")}
             if check:
-                row["error"] = check()
+                row["error"] = check(json.loads(last)["method"])
                 if not row["error"] < 3e-4:
                     row = {"not_run": f"wrong result: error {row['error']}"}
         self.clear_outputs()
@@ -155,14 +160,14 @@ class Bench:
         self.output.with_suffix(".h5").unlink(missing_ok=True)
         (self.folder / "bitshuffle.nx").unlink(missing_ok=True)
 
-    def error(self) -> float:
+    def error(self, method: str) -> float:
         """Of the last repeat of row 5, against the CPU's."""
         if self.output.is_dir():
             made = tifffile.imread(sorted(self.output.glob("slice_*.tif"))[5 - BAND])
         else:
             with h5py.File(self.output.with_suffix(".h5")) as file:
                 made = file["entry/reconstruction/data"][5 - BAND]
-        return float(np.linalg.norm(made - self.expected) / np.linalg.norm(self.expected))
+        return float(np.linalg.norm(made - self.expected[method]) / np.linalg.norm(self.expected[method]))
 
     def recon(self, *options: str, scan: Path | None = None, suffix: str = "/", plain: bool = True) -> Row:
         command = [self.sinoray, "recon", str(scan or self.scan), "-o", f"{self.output}{suffix}", "--json"]
@@ -186,6 +191,8 @@ class Bench:
 
 CASES: dict[str, Callable[[Bench], Row]] = {
     "tiff": lambda bench: bench.median_of_three(),
+    "fourier": lambda bench: bench.median_of_three("--method", "fourier"),
+    "two-workers": lambda bench: bench.recon("--gpus", "0,0"),
     "tenth-of-the-rows": lambda bench: bench.recon("--rows", f":{bench.width // 10 // BAND * BAND}"),
     "small-memory": lambda bench: bench.recon("--memory", "256M", "--gpu-memory", "2G"),
     "hdf5": lambda bench: bench.recon(suffix=".h5"),
@@ -216,6 +223,7 @@ def main() -> int:
         bench = Bench(arguments, Path(folder))
         # The driver compiles the kernels once and caches them, as after any user's first run.
         bench.recon("--rows", f":{min(256, bench.width)}")
+        bench.recon("--rows", ":16", "--method", "fourier")
         bench.recon("--rows", ":2", "--outliers", "1", "--rings", "vo", "--paganin", "100", plain=False)
         for name in arguments.cases:
             try:

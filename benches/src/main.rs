@@ -18,8 +18,8 @@ use crate::data::Data;
 
 #[derive(Parser)]
 struct Arguments {
-    /// Cases as `PLACE:COLUMNS:SLICES[:KERNEL][:clip]`, where PLACE is device, host, pinned or cpu, and
-    /// KERNEL may be `fourier`.
+    /// Cases as `PLACE:COLUMNS:SLICES[:OPTION]...`, where PLACE is device, host, pinned or cpu, and an
+    /// OPTION is a kernel, `fourier`, `clip` or a GPU budget such as `12G`.
     cases: Vec<Case>,
     /// A folder for each size's sinogram and float64 reference, which the peers then use.
     #[arg(long)]
@@ -38,29 +38,37 @@ struct Case {
     method: Method,
     kernel: Option<Kernel>,
     clip: bool,
+    gpu_memory: Option<u64>,
 }
 
 impl FromStr for Case {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let parts: Vec<_> = name.trim_end_matches(":clip").split(':').collect();
-        let [place @ ("device" | "host" | "pinned" | "cpu"), columns, slices, ref kernel @ ..] = parts[..]
+        let parts: Vec<_> = name.split(':').collect();
+        let [place @ ("device" | "host" | "pinned" | "cpu"), columns, slices, ref options @ ..] = parts[..]
         else {
-            bail!("expected PLACE:COLUMNS:SLICES[:KERNEL][:clip]");
+            bail!("expected PLACE:COLUMNS:SLICES[:OPTION]...");
         };
-        let method = if kernel == ["fourier"] { Method::Fourier } else { Method::Fbp };
-        let kernel =
-            kernel.first().filter(|_| method == Method::Fbp).map(|kernel| kernel.parse()).transpose()?;
-        Ok(Self {
+        let mut case = Self {
             name: name.into(),
             place: place.into(),
             columns: columns.parse()?,
             slices: slices.parse()?,
-            method,
-            kernel,
-            clip: name.ends_with(":clip"),
-        })
+            method: Method::Fbp,
+            kernel: None,
+            clip: false,
+            gpu_memory: None,
+        };
+        for &option in options {
+            match (option, option.strip_suffix('G')) {
+                ("fourier", _) => case.method = Method::Fourier,
+                ("clip", _) => case.clip = true,
+                (_, Some(gibibytes)) => case.gpu_memory = Some(u64::from(gibibytes.parse::<u32>()?) << 30),
+                _ => case.kernel = Some(option.parse()?),
+            }
+        }
+        Ok(case)
     }
 }
 
@@ -121,6 +129,9 @@ fn measure(case: &Case, data: &Data, seconds: f64) -> Result<serde_json::Value> 
     let mut builder = Plan::builder(data.geometry(case.clip)?).backend(backend).method(case.method);
     if let Some(kernel) = case.kernel {
         builder = builder.kernel(kernel);
+    }
+    if let Some(bytes) = case.gpu_memory {
+        builder = builder.gpu_memory(bytes);
     }
     let plan = builder.build()?;
     let [views, columns] = plan.geometry().sinogram_shape();

@@ -1,7 +1,7 @@
 //! The Fourier method. `accuracy.rs` and `streaming.rs` run their tests on it too.
 
 use anyhow::{Result, anyhow, ensure};
-use ndarray::{Array3, Axis, s};
+use ndarray::{Array2, Array3, Axis, s};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use proptest::{prop_assert, prop_assume};
 use sinoray::device::{Device, DeviceBuffer, DeviceStack};
@@ -21,7 +21,7 @@ const GRIDDING: f64 = 1e-3;
 pub fn register(suite: &mut Suite) {
     register!(suite.on_backends: random_geometries_match_float64, the_standard_slice_matches_float64, its_error_is_that_of_fbp);
     register!(suite.on_backends: a_faint_slice_is_not_drowned_by_its_partner, a_nan_is_located_or_repaired, corrections_come_first);
-    register!(suite.on_backends: a_smaller_budget_means_smaller_batches, crowded_and_degenerate_scans_match_float64);
+    register!(suite.on_backends: a_smaller_budget_means_smaller_batches, crowded_and_degenerate_scans_match_float64, pure_noise_matches_float64);
     register!(suite.on_gpu: device_arrays_equal_host_arrays);
     register!(suite.test: a_kernel_and_an_oversized_scan_are_refused);
 }
@@ -67,12 +67,23 @@ fn crowded_and_degenerate_scans_match_float64(backend: Backend) -> Result<()> {
         ("many views", Case::new(1500, 24)),
         ("a small region", region),
         ("one pixel", Case::new(1, 1)),
+        ("one view", Case::new(1, 90)),
+        ("one column", Case { region: Some([10..70, 33..34]), ..Case::new(60, 90) }),
         ("a far axis", far_axis),
     ] {
         for slices in [1, 3, 7] {
             ensure_within!(error_of_stack(&case, slices, backend)?, GRIDDING, "{name}, {slices} slices");
         }
     }
+    Ok(())
+}
+
+fn pure_noise_matches_float64(backend: Backend) -> Result<()> {
+    let (case, mut random) = (Case::new(120, 101), fastrand::Rng::with_seed(1));
+    let sinogram = Array2::from_shape_simple_fn((120, 101), || random.f32() - 0.5);
+    let (made, reference) =
+        (builder(&case, backend)?.build()?.slice(&sinogram)?, case.reference(sinogram.view()));
+    ensure_within!(error_from(&case, &reference.band_limited(), made.view()), GRIDDING, "white noise");
     Ok(())
 }
 
