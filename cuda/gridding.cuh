@@ -2,7 +2,7 @@
 #pragma once
 #include <cstdint>
 
-// As in crates/fourier/src/window.rs and cuda/bins.rs beside it.
+// As in crates/fourier/src/window.rs, and in cuda/grid.rs beside it.
 constexpr int TAPS = 8, STEP_BITS = 9, TAPS_BEFORE = 3;
 constexpr int THREADS = 256;
 

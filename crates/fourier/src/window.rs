@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-/// The widest window, in cells. `cuda/gridding.cu` has the same constants.
+/// The widest window, in cells. `cuda/gridding.cuh` has the same constants.
 pub(crate) const TAPS: usize = 8;
 /// A cell is tabulated at `2^STEP_BITS` offsets.
 pub(crate) const STEP_BITS: u32 = 9;

@@ -18,7 +18,7 @@ const SMALLEST_STREAM_BATCH: usize = 32;
 /// A kernel that gains nothing from a batch streams about this many bytes at a time.
 const PLANAR_STREAM_BYTES: usize = 32 << 20;
 /// The Fourier method is at full speed from 8 slices on, and takes more only to outweigh the wait at
-/// the end of a batch. This bounds the filtered rows of a batch, for a stream and for data on the GPU.
+/// the end of a batch. It aims for this many bytes of filtered rows, in a stream and for data on the GPU.
 const FOURIER_STREAM_BYTES: usize = 512 << 20;
 const FOURIER_DEVICE_BYTES: usize = 2 << 30;
 const MODEST_BYTES: u64 = 12 << 30;

@@ -18,6 +18,8 @@ use crate::{lanes_for, lanes_within};
 /// As in `cuda/gridding.cu` and `cuda/images.cu`.
 const GATHER_THREADS: usize = 128;
 const TILE: usize = 32;
+/// The cells of a bin that can lie before a sample's first. The table has zeros for them.
+const TAPS_BEFORE: usize = SIDE - 1;
 
 /// `Gridding` of `cuda/gridding.cuh`.
 #[derive(Clone, Copy)]
@@ -112,7 +114,7 @@ impl CudaGrid {
         bins: Option<&SplitBins>,
         lent_cells: usize,
     ) -> Result<Self> {
-        let (stride, mut table) = (SIDE * bins::reach(gridding), vec![[0.0; 2]; SIDE - 1]);
+        let (stride, mut table) = (SIDE * bins::reach(gridding), vec![[0.0; 2]; TAPS_BEFORE]);
         for step in &gridding.table {
             table.extend((0..stride).map(|tap| step.get(tap).copied().unwrap_or_default()));
         }

@@ -81,7 +81,7 @@ impl Compute {
         }
     }
 
-    /// Compiles the schedule's kernels.
+    /// Compiles the schedule's kernels of direct backprojection.
     pub fn load(&self, schedule: &Schedule) -> Result<()> {
         let Backprojector::Direct(direct) = &self.backprojector else { return Ok(()) };
         schedule

@@ -64,16 +64,6 @@ fn fixed_demand(geometry: &Geometry, method_bytes: usize) -> Demand<'static> {
     }
 }
 
-/// A budget that nobody asked for is the memory that was free.
-fn restate(error: Error, settings: &Settings) -> Error {
-    match error {
-        Error::Budget { memory, needed, budget } if Some(budget) != settings.gpu_memory => {
-            Error::OutOfMemory { memory, needed, available: Some(budget) }
-        }
-        other => other,
-    }
-}
-
 impl CudaEngine {
     pub fn direct(device: Device, geometry: &Geometry, settings: Settings) -> Result<Self> {
         let (budget, [views, columns]) =
@@ -95,14 +85,6 @@ impl CudaEngine {
     ) -> Result<Self> {
         let (budget, footprint) = (settings.gpu_budget(device, 0)?, tables.footprint());
         let demand = fixed_demand(geometry, footprint.table_bytes);
-        if footprint.table_bytes as u64 > budget {
-            // Refused before the tables are uploaded, with what one slice of f32 would need.
-            let [input, output_bytes] =
-                [geometry.sinogram_shape(), geometry.slice_shape()].map(|[a, b]| 4 * a * b);
-            let least = Demand { slices: 1, batch_bytes: &|_| [input, 0], output_bytes, ..demand };
-            Schedule::fourier(|slices| footprint.work_bytes(slices), &least, budget)
-                .map_err(|error| restate(error, &settings))?;
-        }
         let fourier = Backprojector::Fourier(Box::new(CudaFourier::new(device, geometry, tables)?));
         Self::new(device, geometry, settings, budget, (Way::Fourier(footprint), demand), fourier)
     }
@@ -132,7 +114,7 @@ impl CudaEngine {
         Some(schedule::by_kernel(choices, slices)[0][0].kernel)
     }
 
-    /// Compiles the kernels and plans the FFTs that a stream of this many slices will want.
+    /// Does the slow part of preparing for a stream of this many slices, which stays cached.
     #[cfg(feature = "files")]
     pub fn warm_up(&self, slices: usize) -> Result<()> {
         let Workspace { budget, compute, .. } = &mut *lock(&self.workspace);
@@ -260,7 +242,12 @@ impl CudaEngine {
             }
             other => Err(other),
         });
-        let schedule = schedule.map_err(|error| restate(error, &self.settings))?;
+        let schedule = schedule.map_err(|error| match error {
+            Error::Budget { memory, needed, budget } if Some(budget) != self.settings.gpu_memory => {
+                Error::OutOfMemory { memory, needed, available: Some(budget) }
+            }
+            other => other,
+        })?;
         workspace.compute.load(&schedule)?;
         let gpu_memory = (workspace.held_bytes + schedule.other_bytes) as u64;
         let mut report =

@@ -115,11 +115,15 @@ fn claim(setup: &Setup<'_>, output: &Path) -> Result<Destination> {
     Ok(destination)
 }
 
-/// Compiles kernels and plans FFTs, which stay cached, while the caller reads flats.
+/// Starts CUDA, compiles kernels and plans the FFT, which stay cached, while the caller reads flats.
 fn warm_up(setup: &Setup<'_>, geometry: Geometry) {
-    if setup.options.backend != Some(Backend::Cpu)
-        && sinoray_device::driver_version().is_ok()
-        && let Ok(plan) = setup.plan(geometry, setup.memory)
+    let geometry = match setup.options.method {
+        // Its tables depend on the centre and take long to make, so a token plan stands in.
+        Some(Method::Fourier) => Geometry::builder(1, 1).build(),
+        _ => Ok(geometry),
+    };
+    if setup.options.may_use_gpu()
+        && let Ok(plan) = geometry.and_then(|geometry| setup.plan(geometry, setup.memory))
     {
         for engine in &plan.engines {
             if let Engine::Cuda(engine) = engine {
