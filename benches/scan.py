@@ -189,6 +189,7 @@ class Bench:
         return self.timed([sys.executable, "-c", program, str(config), "--max_chunk_size", "512"])
 
 
+ALL_STEPS = ("--outliers", "0.04", "--rings", "vo", "--paganin", "100")
 CASES: dict[str, Callable[[Bench], Row]] = {
     "tiff": lambda bench: bench.median_of_three(),
     "fourier": lambda bench: bench.median_of_three("--method", "fourier"),
@@ -198,9 +199,8 @@ CASES: dict[str, Callable[[Bench], Row]] = {
     "hdf5": lambda bench: bench.recon(suffix=".h5"),
     "bitshuffle": lambda bench: bench.recon(scan=bench.compressed_scan()),
     "auto-center": lambda bench: bench.median_of_three("--center", "auto", plain=False),
-    "all-steps": lambda bench: bench.recon(
-        "--outliers", "0.04", "--rings", "vo", "--paganin", "100", plain=False
-    ),
+    "all-steps": lambda bench: bench.recon(*ALL_STEPS, plain=False),
+    "all-steps-70G": lambda bench: bench.recon(*ALL_STEPS, "--gpu-memory", "70G", plain=False),
     "munch-and-unsharp": lambda bench: bench.recon("--rings", "munch", "--unsharp", "1,1", plain=False),
     "nabu": lambda bench: bench.nabu(),
     "nabu-all-steps": lambda bench: bench.nabu(

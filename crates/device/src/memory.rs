@@ -2,6 +2,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Pod;
+use ndarray::{ArrayView, ArrayViewMut, Dimension};
 use sinoray_core::sync::lock;
 use sinoray_core::{Error, Memory, Result, memory};
 
@@ -47,9 +48,20 @@ impl<T: Pod> DeviceBuffer<T> {
     /// Waits for the GPU and copies the contents to the host.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut values = memory::zeros(self.length)?;
-        self.device.synchronize()?;
-        Stream::new(self.device)?.download(self.as_slice(), &mut values)?;
+        self.copy_to(ArrayViewMut::from(&mut values))?;
         Ok(values)
+    }
+
+    /// The same into an array of its length, which is filled row by row whatever its strides.
+    #[doc(hidden)]
+    pub fn copy_to<D: Dimension>(&self, mut array: ArrayViewMut<'_, T, D>) -> Result<()> {
+        if let Some(values) = array.as_slice_mut() {
+            self.device.synchronize()?;
+            return Stream::new(self.device)?.download(self.as_slice(), values);
+        }
+        let (shape, values) = (array.raw_dim(), self.to_vec()?);
+        array.assign(&ArrayView::from_shape(shape, &values).map_err(Error::external)?);
+        Ok(())
     }
 
     /// The whole buffer.

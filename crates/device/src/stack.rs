@@ -132,14 +132,13 @@ impl Device {
     pub fn with_copies<T: Sample>(
         self,
         input: ArrayView3<'_, T>,
-        mut output: ArrayViewMut3<'_, f32>,
+        output: ArrayViewMut3<'_, f32>,
         work: impl FnOnce(DeviceStack<'_>, DeviceSlice<'_, f32>) -> Result<u64>,
     ) -> Result<u64> {
         let uploaded =
             DeviceBuffer::from_host(self, input.as_standard_layout().as_slice().unwrap_or_default())?;
-        let (result, shape) = (DeviceBuffer::new(self, output.len())?, output.dim());
+        let result = DeviceBuffer::new(self, output.len())?;
         let count = work(DeviceStack::new(&uploaded, input.dim().into())?, result.as_slice())?;
-        output.assign(&ArrayView3::from_shape(shape, &result.to_vec()?).map_err(Error::external)?);
-        Ok(count)
+        result.copy_to(output).map(|()| count)
     }
 }

@@ -174,6 +174,13 @@ fn members_of_a_batch_are_independent(backend: Backend) -> Result<()> {
     let (mut images, mut samples) = (noise((5, 20, 21).f(), 5), noise((5, 300).f(), 6));
     (images[[1, 3, 3]].re, samples[[1, 7]].im) = (f32::NAN, f32::INFINITY);
     let (forward, adjoint) = (nufft.forward(&images)?.mapv(double), nufft.adjoint(&samples)?.mapv(double));
+    let mut by_columns = Array2::zeros((5, 300).f());
+    nufft.forward_into(&images, &mut by_columns)?;
+    ensure_within!(
+        distance(by_columns.slice(s![2.., ..]), forward.slice(s![2.., ..])),
+        1e-6,
+        "an output by columns"
+    );
     for index in [0, 2, 4] {
         let (image, row) = (s![index..=index, .., ..], s![index..=index, ..]);
         ensure_within!(

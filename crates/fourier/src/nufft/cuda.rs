@@ -1,5 +1,5 @@
-use ndarray::{Array, ArrayView, ArrayViewMut, Axis, Dimension};
-use sinoray_core::{Error, Result};
+use ndarray::{ArrayView, ArrayViewMut, Axis, Dimension};
+use sinoray_core::Result;
 use sinoray_device::{Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Stream};
 
 use super::Value;
@@ -75,15 +75,14 @@ impl CudaNufft {
         transform: fn(&mut Self, Values<'_>, Values<'_>) -> Result<()>,
     ) -> Result<()> {
         let (device, most) = (self.grid.device, self.reserve(input.shape()[0])?);
-        for (input, mut output) in
+        for (input, output) in
             input.axis_chunks_iter(Axis(0), most).zip(output.axis_chunks_iter_mut(Axis(0), most))
         {
             let from =
                 DeviceBuffer::from_host(device, input.as_standard_layout().as_slice().unwrap_or_default())?;
             let to = DeviceBuffer::new(device, output.len())?;
             transform(self, from.as_slice(), to.as_slice())?;
-            let made = Array::from_shape_vec(output.raw_dim(), to.to_vec()?).map_err(Error::external)?;
-            output.assign(&made);
+            to.copy_to(output)?;
         }
         Ok(())
     }
