@@ -127,16 +127,19 @@ def test_cupys_stream_is_waited_for(expected, wrap):
         cupy.RawKernel(SPIN, "spin"),
     )
     ready, late, out = cupy.asarray(STACK), cupy.zeros(STACK.shape, "f4"), cupy.zeros(expected.shape, "f4")
-    (
-        plan(ready, out=out),
-        out.fill(0),
-        cupy.copyto(late, late * 0),
-        spin((1,), (1,), ()),
-        cupy.cuda.Device().synchronize(),
-    )
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+
+    def fill_late():
         spin((1,), (1,), ())
-        cupy.copyto(late, ready), out.fill(7)
+        cupy.copyto(late, ready)
+        out.fill(7)
+
+    # Compiling a kernel can outlast the spin, so everything runs once beforehand.
+    fill_late()
+    plan(ready, out=out)
+    late.fill(0)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        fill_late()
         assert not stream.done
         plan(wrap(late), out=wrap(out))
         assert distance(out.get(), expected) < 1e-5
