@@ -234,7 +234,15 @@ def test_threads_share_a_plan(on, method):
     assert distance(out, expected) < 1e-5
 
 
-def test_a_long_call_lets_other_threads_run_and_answers_ctrl_c():
+@pytest.fixture
+def ctrl_c():
+    """A background job inherits SIGINT as ignored, and then Python sets no handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_long_call_lets_other_threads_run_and_answers_ctrl_c(ctrl_c):
     stack, out = (
         np.broadcast_to(np.ones((2000, 256), "f4"), (2000, 2000, 256)),
         np.zeros((2000, 256, 256), "f4"),
