@@ -27,8 +27,10 @@ def main() -> None:
             by_size.loglog(*zip(*ran, strict=True), "o-", color=f"C{colour}", label=name)
         if colour < 2 and cases[2] in times:
             by_depth.axhline(times[cases[2]], color=f"C{colour}")
-    for way, colour in zip(WAYS, ("C3", "C5"), strict=True):
-        by_depth.loglog(DEPTHS, [times[f"device:2048:{depth}{way}"] for depth in DEPTHS], "o-", color=colour)
+    for way, colour in zip(WAYS, (3, 5), strict=True):
+        by_depth.loglog(
+            DEPTHS, [times[f"device:2048:{depth}{way}"] for depth in DEPTHS], "o-", color=f"C{colour}"
+        )
     axes = [
         (by_size, SIZES, "detector columns"),
         (by_depth, [1, 4, 16, 64, 256, 1024], "slices of 1800 × 2048"),
