@@ -6,7 +6,7 @@ use ndarray::Array3;
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sinoray::files::{self, Event, Note, ReferenceFrames, Scan};
+use sinoray::files::{self, Event, Note, ReferenceFrames, Scan, Watcher};
 use sinoray::{Cancel, Error, Layout, Result, Sample};
 use sinoray_core::{memory, with_sample_type};
 
@@ -30,6 +30,15 @@ fn tell(py: Python<'_>, listener: &Py<PyAny>, event: Event) -> PyResult<()> {
     .map(drop)
 }
 
+/// Runs work on files, and tells the listener of its events.
+fn telling<R: Send>(
+    py: Python<'_>,
+    listener: &Py<PyAny>,
+    work: impl FnOnce(&mut Watcher<'_>) -> Result<R> + Send,
+) -> PyResult<R> {
+    watch(py, |py, event| tell(py, listener, event), work)
+}
+
 #[pyfunction]
 pub fn reconstruct(
     py: Python<'_>,
@@ -37,11 +46,7 @@ pub fn reconstruct(
     options: Given,
     listener: Py<PyAny>,
 ) -> PyResult<Bound<'_, PyDict>> {
-    let summary = watch(
-        py,
-        |py, event| tell(py, &listener, event),
-        |watcher| files::reconstruct(&input, &options.0, watcher),
-    )?;
+    let summary = telling(py, &listener, |watcher| files::reconstruct(&input, &options.0, watcher))?;
     let fields = PyDict::new(py);
     fields.set_item("center", summary.center)?;
     fields.set_item("shape", <(_, _, _)>::from(summary.shape))?;
@@ -66,13 +71,7 @@ pub fn merge(
     overwrite: bool,
     listener: Py<PyAny>,
 ) -> PyResult<(usize, usize, usize)> {
-    Ok(watch(
-        py,
-        |py, event| tell(py, &listener, event),
-        |watcher| files::merge(&output, overwrite, watcher),
-    )?
-    .shape
-    .into())
+    Ok(telling(py, &listener, |watcher| files::merge(&output, overwrite, watcher))?.shape.into())
 }
 
 #[pyfunction]
@@ -82,12 +81,7 @@ pub fn find_center_of_file(
     options: Given,
     listener: Py<PyAny>,
 ) -> PyResult<Found> {
-    watch(
-        py,
-        |py, event| tell(py, &listener, event),
-        |watcher| files::find_center(&input, &options.0, watcher),
-    )
-    .map(found)
+    telling(py, &listener, |watcher| files::find_center(&input, &options.0, watcher)).map(found)
 }
 
 /// The samples of some rows, as `rows × views × columns` but in memory as they are stored.

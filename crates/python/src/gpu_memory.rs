@@ -35,12 +35,8 @@ impl GpuMemory {
     }
 
     fn download(&self, py: Python<'_>, bytes: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (from, mut to) = (self.0.as_slice(), arrays::write::<u8, Ix1>(bytes)?);
-        let to = to.as_slice_mut().unwrap_or_default();
-        py.detach(|| {
-            from.device().synchronize().and_then(|()| Stream::new(from.device())?.download(from, to))
-        })
-        .map_err(raise)
+        let to = arrays::write::<u8, Ix1>(bytes)?;
+        py.detach(|| self.0.copy_to(to)).map_err(raise)
     }
 
     fn to_dlpack<'py>(

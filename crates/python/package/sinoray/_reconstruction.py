@@ -28,6 +28,11 @@ def take_response(options: dict[str, Any]) -> list[complex] | None:
     return [complex(value) for value in response.tolist()]
 
 
+def filter_arguments(options: dict[str, Any]) -> tuple[list[complex] | None, bool, list[tuple[str, str]]]:
+    """The response, whether to repair, and the remaining options, as the native code takes them."""
+    return take_response(options), bool(_geometry.switch(options, "repair")), encode(options)
+
+
 class Reconstructor:
     """Reconstructs any number of sinograms of one geometry. Threads may share it.
 
@@ -53,12 +58,7 @@ class Reconstructor:
         chosen = given(options, Reconstructing)
         self._layout = check_layout(chosen.pop("layout", None))
         self._geometry = _geometry.build(shape, angles, center, chosen)
-        response, repair, encoded = (
-            take_response(chosen),
-            bool(_geometry.switch(chosen, "repair")),
-            encode(chosen),
-        )
-        self._plan = _geometry.PerProcess(_native.Plan, self._geometry, response, repair, encoded)
+        self._plan = _geometry.PerProcess(_native.Plan, self._geometry, *filter_arguments(chosen))
         if reason := self._plan.get().fallback:
             log.info("using the CPU: %s", reason)
         if (wedges := self._geometry.get().missing_wedges) and chosen.get("compat") != "nabu":
@@ -162,13 +162,9 @@ def filter_sinogram(sinogram: Array, *, out: Array | None = None, **options: Unp
     """
     chosen = given(options, FilteringAlone)
     stack = Input.real(sinogram, "the sinogram")
-    response, repair, encoded = (
-        take_response(chosen),
-        bool(_geometry.switch(chosen, "repair")),
-        encode(chosen),
-    )
+    arguments = filter_arguments(chosen)
     return stack.transform(
-        lambda source, target: tell_of_repairs(_native.filter(source, target, response, repair, encoded)),
+        lambda source, target: tell_of_repairs(_native.filter(source, target, *arguments)),
         stack.batch.shape,
         out,
     )
