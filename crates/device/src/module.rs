@@ -67,6 +67,11 @@ impl Function {
         }
         Ok(Self { device, handle: Handle(handle), shared_memory })
     }
+
+    /// The same kernel, launched with less shared memory than it was loaded for.
+    pub(crate) fn with_shared_memory(self, shared_memory: usize) -> Self {
+        Self { shared_memory, ..self }
+    }
 }
 
 /// The shape of a launch.

@@ -25,17 +25,25 @@ impl PeakScan {
         Ok(Self { function, results: DeviceBuffer::new(device, 2 + Self::MAX_SLICES / 2)?, shape: [1; 3] })
     }
 
-    pub fn enqueue(&mut self, stream: &Stream, stack: DeviceStack<'_>) -> Result<()> {
-        let [slices, views, _] = stack.shape();
-        check_count("slices in a batch", slices, Self::MAX_SLICES)?;
+    /// Clears the results for a batch. A kernel that reads the batch anyway can then fill them itself.
+    pub fn enqueue_reset(&mut self, stream: &Stream, stack: DeviceStack<'_>) -> Result<()> {
+        check_count("slices in a batch", stack.shape()[0], Self::MAX_SLICES)?;
         stream.device().check_owns(stack.device())?;
         self.shape = stack.shape();
-        stream.zero(self.results.as_slice())?;
+        stream.zero(self.results.as_slice())
+    }
+
+    pub fn enqueue(&mut self, stream: &Stream, stack: DeviceStack<'_>) -> Result<()> {
+        self.enqueue_reset(stream, stack)?;
+        let [slices, views, _] = stack.shape();
         let launch = Launch { grid: [views.div_ceil(WARPS), slices, 1], threads: 32 * WARPS };
         // SAFETY: the arguments follow `survey` in cuda/survey.cu, and there is a peak for each slice.
-        unsafe {
-            stream.launch(self.function, launch, args![stack.arg(), self.peaks(), self.results.address()])
-        }
+        unsafe { stream.launch(self.function, launch, args![stack.arg(), self.peaks(), self.unusable()]) }
+    }
+
+    /// The address of the number of bad samples, which the complement of the first one's index follows.
+    pub fn unusable(&self) -> u64 {
+        self.results.address()
     }
 
     /// The address of one f32 for each slice.

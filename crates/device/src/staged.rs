@@ -17,6 +17,7 @@ pub enum StagedLayout {
 
 impl StagedLayout {
     const MAX_LANES: usize = 64;
+    const COUNTER_BYTES: usize = 8;
 
     /// Slices side by side in one bin, and the number of such groups.
     pub fn lanes_and_groups(self) -> (usize, usize) {
@@ -32,7 +33,7 @@ impl StagedLayout {
     pub fn bytes(self, slices: usize, [views, columns]: [usize; 2]) -> usize {
         match self {
             Self::Planar => 4 * slices * views * columns,
-            Self::Packed(max_slices) => max_slices * (2 * views * columns + 4),
+            Self::Packed(max_slices) => max_slices * (2 * views * columns + 4) + Self::COUNTER_BYTES,
         }
     }
 }
@@ -89,6 +90,13 @@ impl<'a> Staged<'a> {
 
     pub fn memory(&self) -> DeviceSlice<'a, u8> {
         self.memory
+    }
+
+    /// The two words at the end of packed rows, in which a backprojection counts its blocks. They lie here
+    /// because several calls may use one backprojector at once.
+    pub fn counters(&self) -> Result<DeviceSlice<'a, u32>> {
+        let end = self.memory.len();
+        self.memory.slice(end - StagedLayout::COUNTER_BYTES..end)?.cast()
     }
 
     pub fn layout(&self) -> StagedLayout {

@@ -109,7 +109,7 @@ impl Stream {
     }
 
     /// Waits for the copy that was just queued: through `done` if there is one, or else for the whole stream.
-    fn finish(&self, done: Option<&mut Event>) -> Result<()> {
+    pub(crate) fn finish(&self, done: Option<&mut Event>) -> Result<()> {
         let Some(event) = done else { return self.synchronize() };
         let waited = self.record(event).and_then(|()| event.wait());
         if waited.is_err() {

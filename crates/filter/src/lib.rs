@@ -1,4 +1,4 @@
-//! Ramp filtering of sinograms: [`CudaFilter`] with cuFFT, and its twin [`CpuFilter`].
+//! Ramp filtering of sinograms: [`CudaFilter`] on a GPU, and its twin [`CpuFilter`].
 //!
 //! ```
 //! use ndarray::Array3;

@@ -3,6 +3,7 @@ mod arrays;
 mod bad_input;
 mod correction;
 mod fourier;
+mod fused_filter;
 mod golden;
 mod nufft;
 mod operations;
@@ -26,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     bad_input::register(suite);
     correction::register(suite);
     fourier::register(suite);
+    fused_filter::register(suite);
     golden::register(suite);
     nufft::register(suite);
     operations::register(suite);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sinoray_device::{Device, Event, PeakScan, Staged, Stream};
+use sinoray_device::{Device, Event, PeakScan, RowFft, Staged, Stream};
 use sinoray_filter::{CpuFilter, CudaFilter};
 
 use super::Settings;
@@ -32,9 +32,9 @@ impl FilterSize {
         slices * self.shape[0] * self.shape[1]
     }
 
-    /// The weights, the response and a backprojector's rays, rounded well up.
+    /// The weights, the response, the FFT's tables and a backprojector's rays, rounded well up.
     pub fn table_bytes(&self) -> usize {
-        80 * self.shape[0] + 12 * self.fft_length + (16 << 10)
+        80 * self.shape[0] + 12 * self.fft_length + RowFft::table_bytes(self.fft_length) + (16 << 10)
     }
 
     fn chunk_rows(&self, slices: usize, chunk_bytes: usize) -> usize {
@@ -46,10 +46,8 @@ impl FilterSize {
         )
     }
 
-    /// A chunk of complex rows and cuFFT's work area. For lengths without large prime factors, that
-    /// is no larger than the data.
     pub fn work_bytes(&self, slices: usize, chunk_bytes: usize) -> usize {
-        2 * 8 * self.chunk_rows(slices, chunk_bytes) * self.fft_length
+        CudaFilter::work_bytes(self.fft_length, self.shape[0], self.chunk_rows(slices, chunk_bytes))
     }
 }
 
