@@ -1,7 +1,8 @@
-// Between images and the grid. The 2D FFT is two of cuFFT's 1D ones with a transposition between
-// them, which is faster than its own, and skips the rows that are not in the image.
+// Between images and the grid. The 2D FFT is two 1D ones with a transposition between
+// them, which is faster than cuFFT's own, and skips the rows that are not in the image.
 #include "gridding.cuh"
 #include "pairs.cuh"
+#include "row_fft.cuh"
 #include "stack.cuh"
 
 constexpr int TILE = 32;
@@ -59,20 +60,75 @@ struct Images {
   float gain, fill;
 };
 
+// One row of a lane's image, or of its pair of images.
+struct ImageRow {
+  float* parts[2];  // null for an absent one
+  float gains[2];
+  int step;
+  int2 span;
+  float row_correction, fill;
+  const float* column_corrections;
+
+  __device__ ImageRow(const Gridding& gridding, const Images& images, int lane, int y)
+      : step(images.paired ? 1 : 2),
+        span(images.spans ? images.spans[y] : make_int2(0, gridding.image_columns)),
+        row_correction(gridding.corrections[y]),
+        fill(images.fill),
+        column_corrections(gridding.corrections + gridding.image_rows) {
+#pragma unroll
+    for (int part = 0; part < 2; part++) {
+      const int plane = 2 * lane + part;
+      const int64_t pixel = (int64_t(images.paired ? plane : lane) * gridding.image_rows + y) * gridding.image_columns;
+      parts[part] = plane < images.planes ? images.data + (images.paired ? pixel : 2 * pixel + part) : nullptr;
+      gains[part] = plane < images.planes ? images.scales.after(plane) : 0.f;
+    }
+  }
+  __device__ void store(int x, float2 value, float gain) const {
+    const float2 corrected = value * (row_correction * __ldg(column_corrections + x));
+    const bool clipped = x < span.x || x >= span.y;
+    if (parts[0]) parts[0][x * step] = clipped ? fill : corrected.x * gain * gains[0];
+    if (parts[1]) parts[1][x * step] = clipped ? fill : corrected.y * gain * gains[1];
+  }
+};
+
 // Takes the images out of the transformed rows. Grid: (rows, pieces of a row, lanes).
 extern "C" __global__ void __launch_bounds__(THREADS) crop(Gridding gridding, const float2* __restrict__ halfway, Images images) {
   const int y = blockIdx.x, x = blockIdx.y * THREADS + threadIdx.x, lane = blockIdx.z;
-  const int rows = gridding.image_rows, columns = gridding.image_columns;
-  if (x >= columns) return;
-  const float2 value = halfway[gridding.halfway(lane, y, cell_of(x, columns, gridding.columns))];
-  const bool clipped = images.spans && (x < images.spans[y].x || x >= images.spans[y].y);
+  if (x >= gridding.image_columns) return;
+  const float2 value = halfway[gridding.halfway(lane, y, cell_of(x, gridding.image_columns, gridding.columns))];
+  ImageRow(gridding, images, lane, y).store(x, value, images.gain);
+}
+
+// `keep_rows`, the inverse FFT along the rows and `crop` in one. A block takes 1, 2 or 4 neighbouring rows,
+// which share the grid's sectors. `columns` says which belongs at each place of a row before the FFT.
+// Grid: (groups of rows, lanes).
+extern "C" __global__ void __launch_bounds__(MAX_FFT_THREADS)
+grid_to_images(Gridding gridding, const float2* __restrict__ grid, RowFft fft, const unsigned* __restrict__ columns, int block_rows,
+               Images images) {
+  constexpr int IN_FLIGHT = 8;
+  const int lane = blockIdx.y, first_row = blockIdx.x * block_rows;
+  const SharedRow row = {fft.run_bits};
+
+  const int places_per_warp = 32 / block_rows, own_row = threadIdx.x % 32 / places_per_warp, step = blockDim.x / block_rows;
+  const int own_y = min(first_row + own_row, gridding.image_rows - 1);
+  const float2* cells = grid + gridding.cell(lane, cell_of(own_y, gridding.image_rows, gridding.rows), 0);
+  for (int start = threadIdx.x / 32 * places_per_warp + threadIdx.x % places_per_warp; start < gridding.columns; start += IN_FLIGHT * step) {
+    float2 values[IN_FLIGHT];
 #pragma unroll
-  for (int part = 0; part < 2; part++) {
-    const int plane = 2 * lane + part;
-    if (plane >= images.planes) return;
-    const int64_t pixel = (int64_t(images.paired ? plane : lane) * rows + y) * columns + x;
-    const float corrected = (part ? value.y : value.x) * gridding.correction(y, x);
-    images.data[images.paired ? pixel : 2 * pixel + part] = clipped ? images.fill : corrected * images.gain * images.scales.after(plane);
+    for (int i = 0; i < IN_FLIGHT; i++)
+      values[i] = __ldcg(cells + uint64_t(columns[min(start + i * step, gridding.columns - 1)]) * unsigned(gridding.rows));
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++)
+      if (start + i * step < gridding.columns) row[own_row * gridding.columns + start + i * step] = swapped(values[i]);
+  }
+
+  transform_reordered(fft);
+
+  for (int i = 0; i < min(block_rows, gridding.image_rows - first_row); i++) {
+    const ImageRow out(gridding, images, lane, first_row + i);
+#pragma unroll 4
+    for (int x = threadIdx.x; x < gridding.image_columns; x += blockDim.x)
+      out.store(x, swapped(row[i * gridding.columns + cell_of(x, gridding.image_columns, gridding.columns)]), images.gain);
   }
 }
 

@@ -1,8 +1,9 @@
 // Between the rows of sinograms and lines through the spectrum of a slice. Rows on their way
-// through cuFFT are complex [lane][view][length]. Every grid is (views, pieces of a row, lanes).
+// through cuFFT are complex [lane][view][length]. A grid is (views, pieces of a row, lanes), unless stated.
 #include <cstdint>
 
 #include "pairs.cuh"
+#include "row_fft.cuh"
 
 constexpr int THREADS = 256;
 
@@ -27,8 +28,6 @@ struct Lines {
   }
 };
 
-__device__ inline float2 times(float2 a, float2 b) { return make_float2(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x); }
-
 extern "C" __global__ void __launch_bounds__(THREADS)
 pair_rows(Lines lines, const float* __restrict__ sinograms, int slices, Scales scales, float2* __restrict__ rows) {
   const int view = blockIdx.x, at = blockIdx.y * THREADS + threadIdx.x, lane = blockIdx.z;
@@ -47,6 +46,58 @@ unfold(Lines lines, const float2* __restrict__ spectra, int lanes, float2* __res
   if (k > lines.highest) return;
   const float2 value = spectra[lines.row(at % lanes, view) * lines.length + (k < 0 ? k + lines.length : k)];
   samples[int64_t(view) * lines.frequencies() * lanes + at] = times(value, lines.factor(view, k));
+}
+
+// Writes LANES of a view's `lanes`. `places` says where each frequency lies in a transformed row.
+template <int LANES>
+__device__ inline void fill_samples(const Lines& lines, const unsigned* __restrict__ places, SharedRow row, int view,
+                                    int first_lane, int lanes, float2* __restrict__ samples) {
+  struct alignas(LANES > 1 ? 16 : 8) Sample {
+    float2 lanes[LANES];
+  };
+  float2* line = samples + int64_t(view) * lines.frequencies() * lanes + first_lane;
+  for (int at = threadIdx.x; at < lines.frequencies(); at += blockDim.x) {
+    const int k = at - lines.highest;
+    const float2* value = &row[places[k < 0 ? k + lines.length : k]];
+    const float2 factor = lines.factor(view, k);
+    Sample sample;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) sample.lanes[lane] = times(value[lane * row.spread(lines.length)], factor);
+    *reinterpret_cast<Sample*>(line + at * lanes) = sample;
+  }
+}
+
+// `pair_rows`, the FFT and `unfold` in one. A block takes some lanes of a view, and the grid is flat.
+extern "C" __global__ void __launch_bounds__(MAX_FFT_THREADS)
+rows_to_samples(Lines lines, const float* __restrict__ sinograms, int slices, Scales scales, RowFft fft,
+                const unsigned* __restrict__ places, int lanes, int block_lanes, float2* __restrict__ samples) {
+  constexpr int IN_FLIGHT = 8;
+  const int view = blockIdx.x / (lanes / block_lanes), first_lane = blockIdx.x % (lanes / block_lanes) * block_lanes;
+  const Line line = lines.lines[view];
+  const SharedRow row = {fft.run_bits};
+  for (int lane = 0; lane < block_lanes; lane++) {
+    const int slice = 2 * (first_lane + lane);
+    const float *even = sinograms + lines.row(slice, view) * lines.columns + line.first, *odd = even + lines.row(1, 0) * lines.columns;
+    const int even_count = slice < slices ? line.count : 0, odd_count = slice + 1 < slices ? line.count : 0;
+    const float2 scale = {even_count ? scales.before(slice) : 0.f, odd_count ? scales.before(slice + 1) : 0.f};
+    for (int start = threadIdx.x; start < lines.length; start += IN_FLIGHT * blockDim.x) {
+      float2 values[IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) {
+        const int at = start + i * blockDim.x;
+        values[i] = {at < even_count ? even[at] : 0.f, at < odd_count ? odd[at] : 0.f};
+      }
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) {
+        const int at = start + i * blockDim.x;
+        if (at < lines.length) row[lane * lines.length + at] = {values[i].x * scale.x, values[i].y * scale.y};
+      }
+    }
+  }
+  transform(fft);
+  if (block_lanes == 4) fill_samples<4>(lines, places, row, view, first_lane, lanes, samples);
+  else if (block_lanes == 2) fill_samples<2>(lines, places, row, view, first_lane, lanes, samples);
+  else fill_samples<1>(lines, places, row, view, first_lane, lanes, samples);
 }
 
 // From samples[lane][view][frequency]. Frequencies beyond the Nyquist add to their aliases.

@@ -1,7 +1,7 @@
 //! The GPU memory of a plan, known before any is allocated.
 
 use super::bins::SplitBins;
-use super::ffts::LaneFfts;
+use super::ffts::{FusedFft, LaneFfts};
 use crate::gridding::Gridding;
 use crate::lanes_for;
 
@@ -32,6 +32,7 @@ impl Footprint {
             table_bytes: 8 * samples
                 + 4 * (image[0] + image[1])
                 + WINDOW_BYTES
+                + FusedFft::table_bytes(grid[1])
                 + bins.map_or(0, SplitBins::bytes),
             grid: grid[0] * grid[1],
             halfway: image[0] * grid[1],

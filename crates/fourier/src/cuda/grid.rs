@@ -10,7 +10,7 @@ use sinoray_device::{
 };
 
 use super::bins::{self, DeviceBins, SIDE, SplitBins};
-use super::ffts::LaneFfts;
+use super::ffts::{FusedFft, LaneFfts};
 use super::{Cell, Footprint, THREADS, by_rows, flat};
 use crate::gridding::{Gridding, Position};
 use crate::{lanes_for, lanes_within};
@@ -18,6 +18,8 @@ use crate::{lanes_for, lanes_within};
 /// As in `cuda/gridding.cu` and `cuda/images.cu`.
 const GATHER_THREADS: usize = 128;
 const TILE: usize = 32;
+/// Cells in a sector of the GPU's memory.
+const SECTOR_CELLS: usize = 4;
 /// The cells of a bin that can lie before a sample's first. The table has zeros for them.
 const TAPS_BEFORE: usize = SIDE - 1;
 
@@ -89,6 +91,8 @@ pub(crate) struct CudaGrid {
     arg: GriddingArg,
     _tables: (DeviceBuffer<Position>, DeviceBuffer<[f32; 2]>, DeviceBuffer<f32>),
     bins: Option<DeviceBins>,
+    /// The adjoint's FFT along the rows, if they fit shared memory.
+    fused_across: Option<FusedFft>,
     work: Option<LaneMemory>,
 }
 
@@ -144,8 +148,9 @@ impl CudaGrid {
         };
         let footprint = Footprint::new(gridding, bins, lent_cells);
         let bins = bins.map(|bins| bins.upload(device)).transpose()?;
+        let fused_across = if bins.is_some() { FusedFft::new(device, grid[1])? } else { None };
         let _tables = (positions, table, corrections);
-        Ok(Self { device, image, samples, grid, footprint, arg, _tables, bins, work: None })
+        Ok(Self { device, image, samples, grid, footprint, arg, _tables, bins, fused_across, work: None })
     }
 
     /// The most lanes for so many complex images that fit in half of the free memory, or are held already.
@@ -172,12 +177,18 @@ impl CudaGrid {
             self.release();
             let [cells, other] = self.footprint.buffers();
             let [rows, columns] = self.grid;
+            let mut down = LaneFfts::new(self.device, [columns, rows], lanes);
+            let mut across = LaneFfts::new(self.device, [self.image[0], columns], lanes);
+            down.plan()?;
+            if self.fused_across.is_none() {
+                across.plan()?;
+            }
             self.work = Some(LaneMemory {
                 lanes,
                 cells: DeviceBuffer::new(self.device, lanes * cells)?,
                 other: DeviceBuffer::new(self.device, lanes * other)?,
-                down: LaneFfts::new(self.device, [columns, rows], lanes)?,
-                across: LaneFfts::new(self.device, [self.image[0], columns], lanes)?,
+                down,
+                across,
             });
         }
         Ok(())
@@ -290,10 +301,32 @@ impl CudaGrid {
         self.enqueue_gather(stream, lanes)?;
         let LaneMemory { cells, other: halfway, down, across, .. } =
             self.work.as_mut().ok_or_else(unprepared)?;
+        down.enqueue(stream, cells.as_slice(), lanes, Direction::Inverse)?;
+        if let Some(FusedFft { fft, indices, .. }) = &self.fused_across {
+            let block_rows = fft.rows_per_block(SECTOR_CELLS);
+            let function = fft.kernel(embed_ptx!("images"), c"grid_to_images", block_rows)?;
+            let launch =
+                Launch { grid: [rows.div_ceil(block_rows), lanes, 1], threads: fft.threads(block_rows) };
+            // SAFETY: the arguments follow `grid_to_images`. The FFT and its indices are as long as a row of
+            // the grid, and the lanes, output, peaks and spans were checked above.
+            return unsafe {
+                stream.launch(
+                    function,
+                    launch,
+                    args![
+                        self.arg,
+                        cells.address(),
+                        fft.arg(block_rows),
+                        indices.address(),
+                        block_rows as i32,
+                        images
+                    ],
+                )
+            };
+        }
         // SAFETY: the arguments follow cuda/images.cu, and the lanes, output, peaks and spans were
         // checked above.
         unsafe {
-            down.enqueue(stream, cells.as_slice(), lanes, Direction::Inverse)?;
             stream.launch(
                 image_kernel(device, c"keep_rows")?,
                 by_tiles(self.grid[1], rows, lanes),
@@ -359,8 +392,8 @@ impl CudaGrid {
 
 #[cfg(test)]
 mod tests {
-    use sinoray_device::StackArg;
     use sinoray_device::abi::assert_parameter;
+    use sinoray_device::{RowFftArg, StackArg};
 
     use super::*;
 
@@ -369,7 +402,13 @@ mod tests {
         let gridding = embed_ptx!("gridding");
         assert_parameter::<GriddingArg>(gridding, &["gather1", "gather2", "gather4", "join", "degrid"], 0);
         let images = embed_ptx!("images");
-        assert_parameter::<GriddingArg>(images, &["keep_rows", "pad_rows", "crop", "embed"], 0);
+        assert_parameter::<GriddingArg>(
+            images,
+            &["keep_rows", "pad_rows", "crop", "grid_to_images", "embed"],
+            0,
+        );
+        assert_parameter::<RowFftArg>(images, &["grid_to_images"], 2);
+        assert_parameter::<ImagesArg>(images, &["grid_to_images"], 5);
         assert_parameter::<ImagesArg>(images, &["crop"], 2);
         assert_parameter::<StackArg>(images, &["embed"], 1);
         // The kernel takes the address of the peaks as a struct of one pointer.

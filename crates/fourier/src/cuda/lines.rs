@@ -2,14 +2,14 @@
 
 use std::ffi::CStr;
 
-use sinoray_core::limits::check_shape;
+use sinoray_core::limits::{check_count, check_shape};
 use sinoray_core::{Error, Geometry, Result};
 use sinoray_device::{
-    Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Direction, Function, PeakScan, Stream, args,
-    embed_ptx,
+    Device, DeviceBuffer, DeviceClip, DeviceSlice, DeviceStack, Direction, Function, Launch, PeakScan,
+    Stream, args, embed_ptx,
 };
 
-use super::ffts::LaneFfts;
+use super::ffts::{FusedFft, LaneFfts};
 use super::{CudaGrid, Footprint, Images, SplitBins, by_rows};
 use crate::lines::{Line, Lines};
 use crate::{MAX_LANES, lanes_for};
@@ -32,6 +32,8 @@ pub(crate) struct CudaLines {
     _tables: (DeviceBuffer<Line>, DeviceBuffer<f32>),
     /// Transforms the rows of all lanes, which lie in the grid's memory.
     plan: Option<LaneFfts>,
+    /// Does that for a backprojection, if the rows fit shared memory.
+    fused: Option<FusedFft>,
 }
 
 fn kernel(device: Device, name: &CStr) -> Result<Function> {
@@ -57,7 +59,8 @@ impl CudaLines {
             highest: lines.response.len() as i32 - 1,
         };
         let grid = CudaGrid::new(device, &lines.gridding, bins, lines.views.len() * lines.length)?;
-        Ok(Self { grid, arg, _tables: (views, response), plan: None })
+        let fused = if bins.is_some() { FusedFft::new(device, lines.length)? } else { None };
+        Ok(Self { grid, arg, _tables: (views, response), plan: None, fused })
     }
 
     /// Views, columns and the period of a row.
@@ -70,7 +73,11 @@ impl CudaLines {
             let [views, _, length] = self.sizes();
             self.plan = None;
             self.grid.reserve(lanes)?;
-            self.plan = Some(LaneFfts::new(self.grid.device, [views, length], lanes)?);
+            let mut ffts = LaneFfts::new(self.grid.device, [views, length], lanes);
+            if self.fused.is_none() {
+                ffts.plan()?;
+            }
+            self.plan = Some(ffts);
         }
         Ok(())
     }
@@ -89,6 +96,65 @@ impl CudaLines {
     fn enqueue_fft(&mut self, stream: &Stream, lanes: usize, direction: Direction) -> Result<()> {
         let plan = self.plan.as_mut().ok_or_else(|| Error::invalid("the rows' FFT", "planned", "not"))?;
         plan.enqueue(stream, self.grid.memory()?[0], lanes, direction)
+    }
+
+    /// Queues the spectra of contiguous sinograms, one for each peak, into the grid's samples.
+    fn enqueue_samples(
+        &mut self,
+        stream: &Stream,
+        rows: DeviceSlice<'_, f32>,
+        peaks: DeviceSlice<'_, f32>,
+    ) -> Result<()> {
+        let device = self.grid.device;
+        let [views, columns, length] = self.sizes();
+        let slices = peaks.len();
+        let lanes = lanes_for(slices.div_ceil(2));
+        let arg = self.arg;
+        rows.check(device, "samples in the rows", slices * views * columns)?;
+        check_count("slices in one pass", slices, 2 * self.grid.lanes())?;
+        let [spectra, samples] = self.grid.memory()?.map(|memory| memory.address());
+        if let Some(FusedFft { fft, places, .. }) = &self.fused {
+            let block_lanes = fft.rows_per_block(lanes);
+            let function = fft.kernel(embed_ptx!("lines"), c"rows_to_samples", block_lanes)?;
+            let launch =
+                Launch { grid: [views * lanes / block_lanes, 1, 1], threads: fft.threads(block_lanes) };
+            let [slices, lanes] = [slices, lanes].map(|count| count as i32);
+            let fft = fft.arg(block_lanes);
+            // SAFETY: the arguments follow `rows_to_samples`. The rows and peaks hold these slices, the grid
+            // has samples for each lane, and the FFT and its places are as long as a period.
+            return unsafe {
+                stream.launch(
+                    function,
+                    launch,
+                    args![
+                        arg,
+                        rows.address(),
+                        slices,
+                        peaks.address(),
+                        fft,
+                        places.address(),
+                        lanes,
+                        block_lanes as i32,
+                        samples
+                    ],
+                )
+            };
+        }
+        // SAFETY: the arguments follow cuda/lines.cu. The rows and peaks hold these slices, and
+        // the grid lends spectra and samples for each of its lanes.
+        unsafe {
+            stream.launch(
+                kernel(device, c"pair_rows")?,
+                by_rows(views, length, lanes),
+                args![arg, rows.address(), slices as i32, peaks.address(), spectra],
+            )?;
+            self.enqueue_fft(stream, lanes, Direction::Forward)?;
+            stream.launch(
+                kernel(device, c"unfold")?,
+                by_rows(views, (2 * arg.highest as usize + 1) * lanes, 1),
+                args![arg, spectra, lanes as i32, samples],
+            )
+        }
     }
 
     /// Queues the projection of slices that `peak_scan` has been given, into contiguous sinograms.
@@ -142,8 +208,9 @@ impl FourierTables {
     pub fn footprint(&self) -> Footprint {
         let Lines { length, views, gridding, .. } = &self.lines;
         let mut footprint = Footprint::new(gridding, Some(&self.bins), views.len() * length);
-        // The tables also hold the lines, their response and the spans of the clip circle.
-        footprint.table_bytes += 16 * views.len() + 4 * length + 8 * gridding.image[0];
+        // The tables also hold the lines, their response, their FFT and the spans of the clip circle.
+        footprint.table_bytes +=
+            16 * views.len() + 4 * length + FusedFft::table_bytes(*length) + 8 * gridding.image[0];
         footprint
     }
 }
@@ -193,35 +260,17 @@ impl CudaFourier {
         output: DeviceSlice<'_, f32>,
     ) -> Result<()> {
         let device = self.lines.grid.device;
-        let [views, columns, length] = self.lines.sizes();
+        let [views, columns, _] = self.lines.sizes();
         let samples_per_slice = views * columns;
         let pixels: usize = self.lines.grid.image.iter().product();
         let slices = rows.len() / samples_per_slice;
         let group = 2 * self.lines.grid.lanes();
-        let arg = self.lines.arg;
-        device.check_owns(rows.device())?;
         check_shape("the output", &[slices * pixels], &[output.len()])?;
-        let [spectra, samples] = self.lines.grid.memory()?.map(|memory| memory.address());
         for first in (0..slices).step_by(group) {
             let end = slices.min(first + group);
-            let lanes = lanes_for((end - first).div_ceil(2));
             let rows = rows.slice(first * samples_per_slice..end * samples_per_slice)?;
             let peaks = peaks_of(peak_scan, device).slice(first..end)?;
-            // SAFETY: the arguments follow cuda/lines.cu. The rows and peaks hold these slices, and
-            // the grid lends spectra and samples for each of its lanes.
-            unsafe {
-                stream.launch(
-                    kernel(device, c"pair_rows")?,
-                    by_rows(views, length, lanes),
-                    args![arg, rows.address(), (end - first) as i32, peaks.address(), spectra],
-                )?;
-                self.lines.enqueue_fft(stream, lanes, Direction::Forward)?;
-                stream.launch(
-                    kernel(device, c"unfold")?,
-                    by_rows(views, (2 * arg.highest as usize + 1) * lanes, 1),
-                    args![arg, spectra, lanes as i32, samples],
-                )?;
-            }
+            self.lines.enqueue_samples(stream, rows, peaks)?;
             let output = output.slice(first * pixels..end * pixels)?;
             self.lines.grid.enqueue_adjoint(stream, Images::Real { peaks }, self.gain, &self.clip, output)?;
         }
@@ -233,6 +282,7 @@ impl CudaFourier {
 mod tests {
     use std::mem::offset_of;
 
+    use sinoray_device::RowFftArg;
     use sinoray_device::abi::{assert_element, assert_parameter};
 
     use super::*;
@@ -240,9 +290,14 @@ mod tests {
     #[test]
     fn the_arguments_match_the_ptx() {
         let ptx = embed_ptx!("lines");
-        assert_parameter::<LinesArg>(ptx, &["pair_rows", "unfold", "fold", "part_rows"], 0);
+        assert_parameter::<LinesArg>(
+            ptx,
+            &["pair_rows", "unfold", "rows_to_samples", "fold", "part_rows"],
+            0,
+        );
+        assert_parameter::<RowFftArg>(ptx, &["rows_to_samples"], 4);
         // The kernels take the address of the peaks as a struct of one pointer.
-        assert_parameter::<u64>(ptx, &["pair_rows", "part_rows"], 3);
+        assert_parameter::<u64>(ptx, &["pair_rows", "rows_to_samples", "part_rows"], 3);
     }
 
     #[test]
