@@ -43,11 +43,31 @@ struct Ring {
   Tables* tables;
 };
 
-__device__ inline void feed(const Ring& ring, const TensorMap& map, const Ray* __restrict__ rays, int count, int2 corner) {
+// Blocks that run together find each other's bins in L2 only while they are at nearly the same view. So they
+// start in waves, each when the last is nearly done. A block waits only for ones that have started, so none
+// can wait for ever. With 128 slices the card is at its power limit, and the saved traffic becomes speed.
+constexpr bool IN_WAVES = SLICES == 128;
+constexpr int NEARLY_DONE = 128;  // views from the end
+
+struct Waves {
+  unsigned* counts;  // the blocks that have started, and those that are nearly done; both begin at 0
+  unsigned blocks;   // in a wave
+
+  __device__ void wait_for_turn() const {
+    const unsigned earlier = atomicAdd(counts, 1) / blocks * blocks;
+    while (*static_cast<volatile unsigned*>(counts + 1) < earlier) __nanosleep(200);
+  }
+  __device__ void let_next_start() const { atomicAdd(counts + 1, 1); }
+};
+
+__device__ inline void feed(const Ring& ring, const TensorMap& map, const Ray* __restrict__ rays, int count, int2 corner, Waves waves) {
   const int lane = threadIdx.x % 32, view = lane % VIEWS, group = min(lane / VIEWS, GROUPS - 1);
   const bool writes = lane < VIEWS * GROUPS;
   Ray next = rays[view];
+  if (IN_WAVES && lane == 0) waves.wait_for_turn();
+  __syncwarp();
   for (int done = 0, stage = 0, phase = 1; done < count; done += VIEWS) {
+    if (IN_WAVES && lane == 0 && done == max(count - NEARLY_DONE, 0)) waves.let_next_start();
     const Ray ray = next;
     next = rays[min(done + VIEWS, count - VIEWS) + view];
     const int first = ray.first_bin(corner.x, corner.y, WIDTH, HEIGHT), dx = to_coarse(ray.dx), dy = to_coarse(ray.dy);
@@ -88,8 +108,9 @@ struct Taps {
     constexpr uint32_t SPREAD = 1 << 4 | 1 << 13 | 1 << 20 | 1 << 29;
     const uint32_t signs = bin * SPREAD + ((1u << 20 | 1u << 29) - 0x4B000000u * SPREAD);
     const uint32_t upper = permute_bytes(signs, 0, 0xAA88), elsewhere = permute_bytes(signs, 0, 0xBB99);
-    low = weights & ~elsewhere & ~upper;
-    high = weights & ~elsewhere & upper;
+    // These are weights & ~elsewhere & ~upper, and the same with upper. The compiler would spend three steps.
+    asm("lop3.b32 %0, %1, %2, %3, 0x10;" : "=r"(low) : "r"(weights), "r"(elsewhere), "r"(upper));
+    asm("lop3.b32 %0, %1, %2, %3, 0x20;" : "=r"(high) : "r"(weights), "r"(elsewhere), "r"(upper));
   }
 };
 
@@ -161,7 +182,7 @@ __device__ inline void multiply(const Ring& ring, int count, int2 corner, const 
 // `map` covers rows of [view][group][columns][LANES] in boxes of one window; `count` is a multiple
 // of VIEWS. Dynamic shared memory: STAGES * STAGE_BYTES, and 1024 to align the swizzle.
 extern "C" __global__ void __launch_bounds__(128 * (GROUPS + 1), 1)
-backproject(const __grid_constant__ TensorMap map, const Ray* __restrict__ rays, int count, Target target) {
+backproject(const __grid_constant__ TensorMap map, const Ray* __restrict__ rays, int count, Target target, Waves waves) {
   extern __shared__ uint8_t windows[];
   __shared__ Tables tables[STAGES];
   __shared__ uint64_t barriers[2][STAGES];
@@ -180,7 +201,7 @@ backproject(const __grid_constant__ TensorMap map, const Ray* __restrict__ rays,
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   if (warp >= 4 * GROUPS) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FEEDER_REGISTERS));
-    if (warp == 4 * GROUPS) feed(ring, map, rays, count, corner);
+    if (warp == 4 * GROUPS) feed(ring, map, rays, count, corner, waves);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(GROUP_REGISTERS));
     multiply(ring, count, corner, target, warp);

@@ -43,14 +43,73 @@ __device__ inline uint32_t weight_pair(float d) {
   return *reinterpret_cast<const uint32_t*>(&pair);
 }
 
+// Two of a warp's four tiles that lie along the rays can meet the same 8 bins, which are then loaded once.
+// That holds within 28° of either axis. The value is the distance from a tile's index to its partner's.
+enum Partner : int { NONE, BESIDE, BELOW };
+
+__device__ inline Partner partner_in(int dx, int dy) {
+  constexpr int ROOM = 6 << COARSE_BITS;
+  return 7 * abs(dx) + 3 * abs(dy) <= ROOM ? BESIDE : 3 * abs(dx) + 7 * abs(dy) <= ROOM ? BELOW : NONE;
+}
+
+// What a block has worked out for the views of one stage.
+struct Tables {
+  __align__(16) float2 steps[VIEWS];
+  // For each pair of views and each tile: where its corner lands in both, then their addresses.
+  __align__(16) float tiles[VIEWS / 2][4 * WARPS][4];
+  __align__(8) uint8_t partners[VIEWS];
+};
+
+template <Partner PARTNER>
+__device__ __forceinline__ void multiply(const Tables& tables, int warp, int lane, float (&sums)[4][4 * EIGHTS]) {
+  constexpr int TOGETHER = PARTNER == NONE ? 1 : 2;
+  const float x = lane / 4 % 4, y = lane / 16, bin = 2 * (lane % 4);
+  const uint32_t matrix_row = lane % 8 * BIN_BYTES + lane / 16 * 16;
+#pragma unroll
+  for (int pair = 0; pair < VIEWS / 2; pair++) {
+    const float4 steps = *reinterpret_cast<const float4*>(&tables.steps[2 * pair]);
+    const float even = fmaf(x, steps.x, fmaf(y, steps.y, -bin));
+    const float odd = fmaf(x, steps.z, fmaf(y, steps.w, -bin));
+#pragma unroll
+    for (int first = 0; first < 4; first++) {
+      if (first & PARTNER) continue;
+      const float4 tile = *reinterpret_cast<const float4*>(tables.tiles[pair][4 * warp + first]);
+      const uint32_t address = swizzled(__float_as_uint(lane & 8 ? tile.w : tile.z) + matrix_row);
+      uint32_t weights[TOGETHER][4];
+#pragma unroll
+      for (int t = 0; t < TOGETHER; t++) {
+        const float d = t == 0 ? even + tile.x : fmaf(4.f, PARTNER == BESIDE ? steps.x : steps.y, even + tile.x);
+        const float e = t == 0 ? odd + tile.y : fmaf(4.f, PARTNER == BESIDE ? steps.z : steps.w, odd + tile.y);
+        weights[t][0] = weight_pair(d);
+        weights[t][1] = weight_pair(fmaf(2.f, steps.y, d));
+        weights[t][2] = weight_pair(e);
+        weights[t][3] = weight_pair(fmaf(2.f, steps.w, e));
+      }
+#pragma unroll
+      for (int eight = 0; eight < EIGHTS; eight += 2) {
+        uint32_t bins[4];
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(bins[0]), "=r"(bins[1]), "=r"(bins[2]), "=r"(bins[3])
+                     : "r"(address ^ eight * 16));
+#pragma unroll
+        for (int product = 0; product < 2 * TOGETHER; product++) {
+          const int t = product / 2, half = product % 2;
+          float* sum = &sums[first + t * PARTNER][4 * (eight + half)];
+          asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+              : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+              : "r"(weights[t][0]), "r"(weights[t][1]), "r"(weights[t][2]), "r"(weights[t][3]), "r"(bins[2 * half]), "r"(bins[2 * half + 1]));
+        }
+      }
+    }
+  }
+}
+
 // `rows` is [view][columns][SLICES]; `count` is a multiple of VIEWS.
 // Dynamic shared memory: STAGES * VIEWS * VIEW_BYTES, and 1024 to align the swizzle.
 extern "C" __global__ void __launch_bounds__(32 * WARPS, SLICES == 64 ? 1 : 2)
 backproject(const uint4* __restrict__ rows, int columns, const Ray* __restrict__ rays, int count, Target target) {
   extern __shared__ uint4 windows[];
-  __shared__ __align__(16) float2 steps[STAGES][VIEWS];
-  // For each pair of views and each tile: where its corner lands in both, then their addresses.
-  __shared__ __align__(16) float tiles[STAGES][VIEWS / 2][4 * WARPS][4];
+  __shared__ Tables stages[STAGES];
   const int2 corner = block_corner<WIDTH, HEIGHT>(target);
   if (target.fill_if_clipped<WIDTH, HEIGHT>(corner.x, corner.y, 0, target.slices)) return;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -67,12 +126,16 @@ backproject(const uint4* __restrict__ rows, int columns, const Ray* __restrict__
       const int fraction = to_coarse(at_corner & ((1 << FRACTION_BITS) - 1));
       const int lowest = (fraction + (WIDTH - 1) * left + (HEIGHT - 1) * up) >> COARSE_BITS;
       const int landing = fraction + tile_x(lane) * dx + tile_y(lane) * dy;
-      const int tile_first = min((landing + 3 * (left + up)) >> COARSE_BITS, lowest + WINDOW - 8);
+      const Partner partner = partner_in(dx, dy);
+      const int to_partner = (lane & partner ? -4 : 4) * (partner == BESIDE ? dx : partner == BELOW ? dy : 0);
+      const int tile_first = min((landing + min(to_partner, 0) + 3 * (left + up)) >> COARSE_BITS, lowest + WINDOW - 8);
+      Tables& tables = stages[slot];
       const uint32_t window = own_window + slot * VIEWS * VIEW_BYTES;
       copy_window(window, rows, columns, ray.row, int(at_corner >> FRACTION_BITS) + lowest, lane);
-      tiles[slot][warp / 2][lane][warp % 2] = coarse_to_bins(landing - tile_first * (1 << COARSE_BITS));
-      tiles[slot][warp / 2][lane][2 + warp % 2] = __uint_as_float(window + (tile_first - lowest) * BIN_BYTES);
-      if (lane == 0) steps[slot][warp] = make_float2(coarse_to_bins(dx), coarse_to_bins(dy));
+      tables.tiles[warp / 2][lane][warp % 2] = coarse_to_bins(landing - tile_first * (1 << COARSE_BITS));
+      tables.tiles[warp / 2][lane][2 + warp % 2] = __uint_as_float(window + (tile_first - lowest) * BIN_BYTES);
+      if (lane == 0) tables.steps[warp] = make_float2(coarse_to_bins(dx), coarse_to_bins(dy));
+      if (lane == 0) tables.partners[warp] = partner;
       ray = rays[min((step + 1) * VIEWS, count - VIEWS) + warp];
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -80,40 +143,15 @@ backproject(const uint4* __restrict__ rows, int columns, const Ray* __restrict__
   for (int step = 0; step < STAGES - 1; step++) stage(step, step);
 
   float sums[4][4 * EIGHTS] = {};
-  const float x = lane / 4 % 4, y = lane / 16, bin = 2 * (lane % 4);
-  const uint32_t matrix_row = lane % 8 * BIN_BYTES + lane / 16 * 16;
   for (int step = 0, slot = 0; step * VIEWS < count; step++, slot = slot + 1 == STAGES ? 0 : slot + 1) {
     asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
     __syncthreads();
     stage(step + STAGES - 1, slot == 0 ? STAGES - 1 : slot - 1);
-#pragma unroll
-    for (int pair = 0; pair < VIEWS / 2; pair++) {
-      const float4 step_pair = *reinterpret_cast<const float4*>(&steps[slot][2 * pair]);
-      const float even = fmaf(x, step_pair.x, fmaf(y, step_pair.y, -bin));
-      const float odd = fmaf(x, step_pair.z, fmaf(y, step_pair.w, -bin));
-#pragma unroll
-      for (int t = 0; t < 4; t++) {
-        const float4 tile = *reinterpret_cast<const float4*>(tiles[slot][pair][4 * warp + t]);
-        const float d = even + tile.x, e = odd + tile.y;
-        const uint32_t weights[4] = {weight_pair(d), weight_pair(fmaf(2.f, step_pair.y, d)), weight_pair(e),
-                                     weight_pair(fmaf(2.f, step_pair.w, e))};
-        const uint32_t address = swizzled(__float_as_uint(lane & 8 ? tile.w : tile.z) + matrix_row);
-#pragma unroll
-        for (int eight = 0; eight < EIGHTS; eight += 2) {
-          uint32_t bins[4];
-          asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                       : "=r"(bins[0]), "=r"(bins[1]), "=r"(bins[2]), "=r"(bins[3])
-                       : "r"(address ^ eight * 16));
-#pragma unroll
-          for (int half = 0; half < 2; half++) {
-            float* sum = &sums[t][4 * (eight + half)];
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-                : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "r"(bins[2 * half]), "r"(bins[2 * half + 1]));
-          }
-        }
-      }
-    }
+    constexpr uint64_t EVERY_VIEW = 0x0101010101010101;
+    const uint64_t partners = *reinterpret_cast<const uint64_t*>(stages[slot].partners);
+    if (partners == BESIDE * EVERY_VIEW) multiply<BESIDE>(stages[slot], warp, lane, sums);
+    else if (partners == BELOW * EVERY_VIEW) multiply<BELOW>(stages[slot], warp, lane, sums);
+    else multiply<NONE>(stages[slot], warp, lane, sums);
   }
 
 #pragma unroll

@@ -31,6 +31,14 @@ struct TargetArg {
     fill: f32,
 }
 
+/// `Waves` of `cuda/hopper.cu`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct WavesArg {
+    counts: u64,
+    blocks: u32,
+}
+
 /// Backprojects on a GPU.
 pub struct CudaBackprojector {
     device: Device,
@@ -235,7 +243,11 @@ impl CudaBackprojector {
                     )?,
                     Kernel::TensorHopper => {
                         let windows = TensorMap::windows(staged, variant.window)?;
-                        stream.launch(function, launch(1), args![windows, rays, count, target])?;
+                        let counts = staged.counters()?;
+                        let blocks = self.device.info().multiprocessors as u32;
+                        let waves = WavesArg { counts: counts.address(), blocks };
+                        stream.zero(counts)?;
+                        stream.launch(function, launch(1), args![windows, rays, count, target, waves])?;
                     }
                     Kernel::Shared => stream.launch(
                         function,
@@ -302,12 +314,13 @@ mod tests {
 
     /// The driver copies a parameter to its place, so Rust's stricter alignment does no harm.
     #[test]
-    fn the_tensor_map_matches_the_ptx() {
+    fn the_tensor_map_and_the_waves_match_the_ptx() {
         let own = Layout::new::<TensorMap>();
         for variant in VARIANTS.iter().filter(|variant| variant.kernel == Kernel::TensorHopper) {
             let declared = parameter_layout(variant.ptx, "backproject", 0);
             assert_eq!(own.size(), declared.size());
             assert!(own.align() >= declared.align());
+            assert_parameter::<WavesArg>(variant.ptx, &["backproject"], 4);
         }
     }
 
