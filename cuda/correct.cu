@@ -83,6 +83,55 @@ __device__ inline float air_level(const Stack& raw, const Correction& correction
   return count > 0.f ? sum / count : 0.f;
 }
 
+// One row of the references, as they are at one view.
+struct ReferenceRow {
+  const float *values, *next;
+  float towards_next;
+
+  __device__ ReferenceRow(const Reference& reference, int view, int64_t first_pixel) : values(), next(), towards_next() {
+    if (!reference.frames) return;
+    const Mix mix = reference.mixes[view];
+    values = reference.frames + mix.frame * reference.frame_stride + first_pixel;
+    next = values + reference.frame_stride;
+    towards_next = mix.towards_next;
+  }
+  __device__ float at(int column, float otherwise) const {
+    const float value = values ? values[column] : otherwise;
+    return towards_next == 0.f ? value : value + towards_next * (next[column] - value);
+  }
+};
+
+// `line_integral` for a thread's columns of an unbinned row, with several loads in flight. It gives up and
+// returns false if one is unusable or not positive, or needs an exponential.
+template <typename T>
+__device__ inline bool correct_plain_row(const Stack& raw, const Correction& correction, int slice, int view, float air,
+                                         float* __restrict__ out) {
+  constexpr int IN_FLIGHT = 4;
+  if (correction.bin != 1 || correction.exponential || raw.column_stride != 1) return false;
+  const T* __restrict__ samples = static_cast<const T*>(raw.data) + raw.row(slice, view);
+  const ReferenceRow darks(correction.darks, view, int64_t(slice) * raw.columns), flats(correction.flats, view, int64_t(slice) * raw.columns);
+  const float exposure = correction.exposures ? correction.exposures[view] : 1.f;
+  const bool must_be_positive = correction.transmission || correction.logarithm;
+  bool is_plain = true;
+  for (int start = threadIdx.x; start < raw.columns; start += IN_FLIGHT * THREADS) {
+    float signals[IN_FLIGHT], beams[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) {
+      const int column = min(start + i * THREADS, raw.columns - 1);
+      const float dark = darks.at(column, 0.f);
+      signals[i] = samples[column] - dark;
+      beams[i] = flats.at(column, 1.f) - dark;
+    }
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) {
+      const float value = 0.f + signals[i] / (beams[i] * exposure);  // as a sum of one, which is never a negative zero
+      is_plain &= usable(value) && beams[i] > 0.f && (value > 0.f || !must_be_positive);
+      if (start + i * THREADS < raw.columns) out[start + i * THREADS] = (correction.logarithm ? 0.f - logf(value) : value) - air;
+    }
+  }
+  return is_plain;
+}
+
 // Writes [slice][view][column]. Grid: (views, binned rows).
 extern "C" __global__ void __launch_bounds__(THREADS)
 correct(Stack raw, Correction correction, float* __restrict__ out, Tally* tally) {
@@ -92,7 +141,10 @@ correct(Stack raw, Correction correction, float* __restrict__ out, Tally* tally)
   const float transparent = correction.transmission && !correction.logarithm ? 1.f : 0.f;
   float* row = out + (int64_t(slice) * raw.views + view) * columns;
   Met met;
-  for (int column = threadIdx.x; column < columns; column += THREADS) {
+  const bool is_done = raw.type == U16   ? correct_plain_row<uint16_t>(raw, correction, slice, view, air, row)
+                       : raw.type == F32 ? correct_plain_row<float>(raw, correction, slice, view, air, row)
+                                         : false;
+  for (int column = threadIdx.x; column < columns && !is_done; column += THREADS) {
     float value = raw.type == U16 ? line_integral<Reader<uint16_t>>(raw, correction, slice, view, column, met)
                                   : line_integral<AnyReader>(raw, correction, slice, view, column, met);
     if (!usable(value))

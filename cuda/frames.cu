@@ -1,17 +1,8 @@
-// Steps that work within each projection: bright spots, Gaussian blur and Paganin's filter.
-// Data is f32 [row][view][column]. A launch takes a chunk of views, with scratch memory for those alone.
-#include <cstdint>
+// Steps that work within each projection: bright spots, Gaussian blur and Paganin's filter round cuFFT.
+// A launch takes a chunk of views, with scratch memory for those alone.
+#include "chunk.cuh"
 
 constexpr int THREADS = 256;
-
-struct Chunk {
-  float* data;
-  int rows, views, columns;
-  int first_view, count;
-
-  __device__ float& at(int row, int view, int column) const { return data[(int64_t(row) * views + first_view + view) * columns + column]; }
-  __device__ int64_t in_scratch(int row, int view, int column) const { return (int64_t(row) * count + view) * columns + column; }
-};
 
 // The pixel of a thread. Grid: (rows * views of the chunk, pieces of a row).
 struct Pixel {
@@ -50,10 +41,7 @@ blur_down(Chunk chunk, const float* __restrict__ weights, int radius, const floa
 }
 
 // `copy` holds the chunk. `sign` is -1 where bright means low, as in line integrals.
-extern "C" __global__ void __launch_bounds__(THREADS)
-remove_outliers(Chunk chunk, const float* __restrict__ copy, int radius, float threshold, float sign) {
-  const Pixel p(chunk);
-  if (p.column >= chunk.columns) return;
+__device__ __forceinline__ void remove_outlier(const Chunk& chunk, Pixel p, const float* __restrict__ copy, int radius, float threshold, float sign) {
   const int half = 2 * radius * (radius + 1);
   auto each_neighbour = [&](auto visit) {
     for (int down = -radius; down <= radius; down++) {
@@ -75,8 +63,14 @@ remove_outliers(Chunk chunk, const float* __restrict__ copy, int radius, float t
   chunk.at(p.row, p.view, p.column) = sign * median;
 }
 
-// The frame starts at index 0 of the padded one. Its last value follows, and its first wraps round.
-__device__ inline int unpadded(int index, int length, int padded) { return index < (length + padded) / 2 ? min(index, length - 1) : 0; }
+extern "C" __global__ void __launch_bounds__(THREADS)
+remove_outliers(Chunk chunk, const float* __restrict__ copy, int radius, float threshold, float sign) {
+  const Pixel p(chunk);
+  if (p.column >= chunk.columns) return;
+  // With the usual radius as a constant, the loops unroll and the loads overlap.
+  if (radius == 1) remove_outlier(chunk, p, copy, 1, threshold, sign);
+  else remove_outlier(chunk, p, copy, radius, threshold, sign);
+}
 
 // Two views travel as one complex frame of work[pair][height][width]. Grid: (pairs * height, pieces of a row).
 extern "C" __global__ void __launch_bounds__(THREADS) paganin_pad(Chunk chunk, float2* __restrict__ work, int height, int width) {

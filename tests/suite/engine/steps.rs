@@ -16,7 +16,7 @@ use crate::harness::{Suite, gpu};
 use crate::{ensure_within, register};
 
 pub fn register(suite: &mut Suite) {
-    register!(suite.on_gpu: twins_agree_on_small_stacks, twins_agree_on_large_stacks);
+    register!(suite.on_gpu: twins_agree_on_small_stacks, twins_agree_on_large_stacks, every_form_of_vo_matches_the_cpu);
     register!(suite.on_backends: batches_do_not_show, the_axis_is_found_in_noise, empty_rows_and_a_tilt, nothing_to_match_is_doubted);
     register!(suite.on_backends: what_is_fixed_to_the_detector_is_passed_over, a_weak_paganin_filter_ends_at_its_margin);
     register!(suite.test: bad_parameters_and_values_are_refused);
@@ -78,7 +78,22 @@ fn twins_agree_on_small_stacks(device: Device) -> Result<()> {
 
 /// One has more views than shared memory sorts, and one several chunks of views and groups of slices.
 fn twins_agree_on_large_stacks(device: Device) -> Result<()> {
-    compare_twins(device, &[[1, 6200, 40], [45, 701, 800]])
+    compare_twins(device, &[[1, 7700, 40], [125, 701, 800]])
+}
+
+/// The sort and the medians are compiled for several sizes, and these lie at either side of each limit.
+fn every_form_of_vo_matches_the_cpu(device: Device) -> Result<()> {
+    let sorts = [960, 961, 1920, 1921, 3840, 3841, 7680, 7681].map(|views| ([1, views, 12], [7, 3]));
+    let medians = [[21, 3], [23, 21], [53, 51], [103, 101]].map(|sizes| ([2, 20, 300], sizes));
+    for (shape, [large, small]) in sorts.into_iter().chain(medians) {
+        let step = Step::vo(3.0, large, small)?;
+        let mut on_cpu = flawed(shape)?;
+        let mut on_gpu = on_cpu.clone();
+        step.apply(&mut on_cpu, Domain::Transmission)?;
+        step.apply_on_gpu(device, &mut on_gpu, Domain::Transmission)?;
+        ensure_within!(relative_error(on_gpu.view(), on_cpu.view()), 1e-5, "{shape:?}, {large}, {small}");
+    }
+    Ok(())
 }
 
 fn batches_do_not_show(backend: Backend) -> Result<()> {

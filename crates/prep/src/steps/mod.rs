@@ -136,10 +136,9 @@ fn mirrored(index: isize, length: usize) -> usize {
     sinoray_core::Padding::Symmetric.source(index, length).expect("symmetric padding always repeats a sample")
 }
 
-/// How many of `slices` to clean at a time, if each needs `bytes` of scratch memory. It is enough to fill
-/// a GPU.
-fn slices_per_group(slices: usize, bytes: usize) -> usize {
-    ((256 << 20) / bytes).clamp(1, slices.min(1024))
+/// How many of `slices` to clean at a time within `room`, if each needs `bytes` of scratch memory.
+fn slices_per_group(slices: usize, bytes: usize, room: usize) -> usize {
+    (room / bytes).clamp(1, slices.min(1024))
 }
 
 /// A bound on the host memory for removing the stripes of one sinogram: four arrays of its size, with

@@ -3,7 +3,7 @@
 //! At each level of a 2D wavelet transform, stripes lie in the band that is smooth along the views
 //! and detailed across the columns, and there in the lowest frequencies along the views. The method
 //! is linear, so only that part is worked out, transformed back and subtracted.
-#![allow(unsafe_code, reason = "launches a kernel of cuda/rings.cu")]
+#![allow(unsafe_code, reason = "launches a kernel of cuda/munch.cu")]
 
 use rayon::prelude::*;
 use sinoray_core::{Result, memory};
@@ -16,6 +16,9 @@ use crate::outcome::Clock;
 const THREADS: usize = 256;
 /// The array that is the sinogram itself.
 const SINOGRAM: usize = 0;
+
+/// This much scratch memory is enough to fill a GPU.
+const GROUP_BYTES: usize = 256 << 20;
 
 impl Step {
     /// Münch's wavelet-FFT stripe removal, on stripes up to about `2^levels` columns wide, with the
@@ -210,12 +213,12 @@ impl StepImpl for Munch {
         let program = self.program(shape);
         let tables: usize =
             program.operations.iter().map(|operation| size_of_val(&operation.map.taps[..])).sum();
-        slices_per_group(shape[0], program.scratch_bytes()) * program.scratch_bytes() + tables
+        slices_per_group(shape[0], program.scratch_bytes(), GROUP_BYTES) * program.scratch_bytes() + tables
     }
 
     fn on_gpu(&self, device: Device, shape: [usize; 3]) -> Result<Box<dyn CudaStep>> {
         let program = self.program(shape);
-        let group = slices_per_group(shape[0], program.scratch_bytes());
+        let group = slices_per_group(shape[0], program.scratch_bytes(), GROUP_BYTES);
         let mut arrays = Vec::new();
         for length in program.scratch_lengths() {
             arrays.push(DeviceBuffer::new(device, group * length)?);
@@ -224,7 +227,7 @@ impl StepImpl for Munch {
         for operation in &program.operations {
             tables.push(DeviceBuffer::from_host(device, &operation.map.taps)?);
         }
-        let function = Function::load(device, embed_ptx!("rings"), c"map_axis", 0)?;
+        let function = Function::load(device, embed_ptx!("munch"), c"map_axis", 0)?;
         Ok(Box::new(CudaMunch { program, group, arrays, tables, function }))
     }
 }

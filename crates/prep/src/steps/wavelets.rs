@@ -55,7 +55,7 @@ pub fn high_pass(low_pass: &[f64]) -> Vec<f64> {
     low_pass.iter().rev().zip([-1.0, 1.0].into_iter().cycle()).map(|(tap, sign)| tap * sign).collect()
 }
 
-/// `Tap` of `cuda/rings.cu`.
+/// `Tap` of `cuda/munch.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tap {
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn a_tap_matches_the_cuda_source() {
         let offsets = [("input", offset_of!(Tap, input)), ("weight", offset_of!(Tap, weight))];
-        assert_element::<Tap>(include_str!("../../../../cuda/rings.cu"), "Tap", &offsets);
+        assert_element::<Tap>(include_str!("../../../../cuda/munch.cu"), "Tap", &offsets);
     }
 
     #[test]

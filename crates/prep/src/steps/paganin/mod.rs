@@ -1,16 +1,19 @@
 //! Single-distance phase retrieval (Paganin, Mayo, Gureyev, Miller and Wilkins, 2002).
-#![allow(unsafe_code, reason = "launches kernels of cuda/frames.cu")]
+
+mod cpu;
+mod cufft;
+mod fused;
 
 use std::f64::consts::{PI, TAU};
-use std::sync::Arc;
 
-use ndarray::ArrayViewMut3;
 use rayon::prelude::*;
-use rustfft::{Fft, FftPlanner};
+use rustfft::FftPlanner;
 use sinoray_core::{Complex, Result, padded_length};
-use sinoray_device::{Device, DeviceBuffer, DeviceSlice, Direction, FftPlan, Function, Stream, args};
+use sinoray_device::{Device, RowFft};
 
-use super::frames::{ChunkArg, chunk_length, each_projection, kernel, over_lines};
+use self::cufft::CufftPaganin;
+use self::fused::FusedPaganin;
+use super::frames::chunk_length;
 use super::{CudaStep, Domain, Phase, Step, StepImpl, within};
 use crate::outcome::Clock;
 
@@ -104,67 +107,6 @@ impl Paganin {
     }
 }
 
-/// The pixel that an index of the padded frame repeats. The frame starts at index 0. The first half of the
-/// padding repeats its last pixel, and the second half, which wraps round to its start, the first.
-fn unpadded(index: usize, length: usize, padded: usize) -> usize {
-    if index < (length + padded) / 2 { index.min(length - 1) } else { 0 }
-}
-
-/// The transforms along one axis of the padded frame.
-struct PaddedAxis {
-    forward: Arc<dyn Fft<f64>>,
-    inverse: Arc<dyn Fft<f64>>,
-}
-
-impl PaddedAxis {
-    fn new(planner: &mut FftPlanner<f64>, length: usize) -> Self {
-        Self { forward: planner.plan_fft_forward(length), inverse: planner.plan_fft_inverse(length) }
-    }
-}
-
-/// Filters one or two views, which travel as the real and imaginary parts of one frame.
-///
-/// It works in f64. The rounding of an FFT changes with the height of a batch, and in f32 that would be enough
-/// to tip the decisions of Vo's method.
-fn filter_pair(mut pair: ArrayViewMut3<'_, f32>, down: &PaddedAxis, across: &PaddedAxis, gains: &[f64]) {
-    let (rows, _, columns) = pair.dim();
-    let height = down.forward.len();
-    let width = across.forward.len();
-    // The rows of the padding are copies, so they are made only after the transform along the rows.
-    let mut spectra = vec![Complex::<f64>::default(); rows * width];
-    for (row, spectrum) in spectra.chunks_mut(width).enumerate() {
-        let value = |part: usize, x: usize| {
-            pair.get([row, part, unpadded(x, columns, width)]).map_or(0.0, |&value| f64::from(value))
-        };
-        for (x, to) in spectrum.iter_mut().enumerate() {
-            *to = Complex::new(value(0, x), value(1, x));
-        }
-    }
-    across.forward.process(&mut spectra);
-    let scratch_length = down.forward.get_inplace_scratch_len().max(down.inverse.get_inplace_scratch_len());
-    let mut scratch = vec![Complex::default(); scratch_length];
-    let mut line = vec![Complex::default(); height];
-    for x in 0..width {
-        for (y, to) in line.iter_mut().enumerate() {
-            *to = spectra[unpadded(y, rows, height) * width + x];
-        }
-        down.forward.process_with_scratch(&mut line, &mut scratch);
-        let gains = &gains[x.min(width - x) * (height / 2 + 1)..];
-        for (y, value) in line.iter_mut().enumerate() {
-            *value *= gains[y.min(height - y)];
-        }
-        down.inverse.process_with_scratch(&mut line, &mut scratch);
-        for (row, &value) in line[..rows].iter().enumerate() {
-            spectra[row * width + x] = value;
-        }
-    }
-    across.inverse.process(&mut spectra);
-    for ((row, part, column), value) in pair.indexed_iter_mut() {
-        let filtered = spectra[row * width + column];
-        *value = if part == 0 { filtered.re as f32 } else { filtered.im as f32 };
-    }
-}
-
 impl StepImpl for Paganin {
     fn name(&self) -> &'static str {
         "Paganin's filter"
@@ -201,76 +143,21 @@ impl StepImpl for Paganin {
     }
 
     fn on_cpu(&self, data: &mut [f32], shape: [usize; 3], _: Domain) -> Result<()> {
-        let [height, width] = self.padded(shape);
-        let mut planner = FftPlanner::new();
-        let down = PaddedAxis::new(&mut planner, height);
-        let across = PaddedAxis::new(&mut planner, width);
-        let gains = self.gains([height, width]);
-        each_projection(data, shape, 2, |pair| {
-            filter_pair(pair, &down, &across, &gains);
-            Ok(())
-        })
+        cpu::filter(self, data, shape)
     }
 
-    /// The chunk, as much again for cuFFT, and the gains.
+    /// The chunk, as much again for cuFFT or the fused kernels' gains, and the smaller tables.
     fn gpu_bytes(&self, shape: [usize; 3]) -> usize {
         let [height, width] = self.padded(shape);
-        2 * 8 * self.pairs_per_chunk(shape) * height * width + 4 * (height / 2 + 1) * (width / 2 + 1)
+        let tables =
+            4 * (height / 2 + 1) * (width / 2 + 1) + RowFft::table_bytes(height) + RowFft::table_bytes(width);
+        2 * 8 * self.pairs_per_chunk(shape) * height * width + tables
     }
 
     fn on_gpu(&self, device: Device, shape: [usize; 3]) -> Result<Box<dyn CudaStep>> {
-        let padded = self.padded(shape);
-        let pairs = self.pairs_per_chunk(shape);
-        let axes: Vec<usize> = padded.into_iter().filter(|&length| length > 1).collect();
-        // Neighbouring threads take neighbouring columns, so the table is turned.
-        let gains = self.gains(padded);
-        let down = padded[0] / 2 + 1;
-        let turned: Vec<f32> =
-            (0..down).flat_map(|y| gains[y..].iter().step_by(down)).map(|&gain| gain as f32).collect();
-        Ok(Box::new(CudaPaganin {
-            gains: DeviceBuffer::from_host(device, &turned)?,
-            shape,
-            padded,
-            pairs,
-            plan: if axes.is_empty() { None } else { Some(FftPlan::new(device, &axes, pairs)?) },
-            work: DeviceBuffer::new(device, pairs * padded[0] * padded[1])?,
-            pad: kernel(device, c"paganin_pad")?,
-            filter: kernel(device, c"paganin_filter")?,
-            crop: kernel(device, c"paganin_crop")?,
-        }))
-    }
-}
-
-struct CudaPaganin {
-    gains: DeviceBuffer<f32>,
-    shape: [usize; 3],
-    padded: [usize; 2],
-    pairs: usize,
-    /// `None` for frames of one pixel, which the filter leaves alone.
-    plan: Option<FftPlan>,
-    work: DeviceBuffer<[f32; 2]>,
-    pad: Function,
-    filter: Function,
-    crop: Function,
-}
-
-impl CudaStep for CudaPaganin {
-    fn enqueue(&mut self, stream: &Stream, data: DeviceSlice<'_, f32>, rows: usize, _: Domain) -> Result<()> {
-        let Some(plan) = &mut self.plan else { return Ok(()) };
-        let [height, width] = self.padded.map(|length| length as i32);
-        let work = self.work.address();
-        for chunk in ChunkArg::all(data, [rows, self.shape[1], self.shape[2]], 2 * self.pairs) {
-            let padded = over_lines((chunk.count as usize).div_ceil(2) * self.padded[0], self.padded[1]);
-            // SAFETY: the arguments follow cuda/frames.cu, `work` holds a chunk's padded pairs, and the gains
-            // were made for their shape.
-            unsafe {
-                stream.launch(self.pad, padded, args![chunk, work, height, width])?;
-                plan.enqueue(stream, self.work.as_slice(), Direction::Forward)?;
-                stream.launch(self.filter, padded, args![work, height, width, self.gains.address()])?;
-                plan.enqueue(stream, self.work.as_slice(), Direction::Inverse)?;
-                stream.launch(self.crop, chunk.launch(), args![chunk, work, height, width])?;
-            }
-        }
-        Ok(())
+        Ok(match FusedPaganin::new(self, device, shape)? {
+            Some(fused) => Box::new(fused),
+            None => Box::new(CufftPaganin::new(self, device, shape)?),
+        })
     }
 }

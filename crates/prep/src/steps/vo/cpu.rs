@@ -18,13 +18,12 @@ pub fn clean(vo: &Vo, sinogram: &mut [f32], shape: [usize; 2], domain: Domain) -
 
     let mut ranks = Ranks::new(shape)?;
     let mut levellings = vec![REPLACE; columns];
-    ranks.sort(sinogram, vo.large_radius);
+    ranks.sort(sinogram);
+    ranks.take_medians(vo.large_radius);
     vo.levellings(&ranks.levels(), domain, &mut levellings);
-    ranks.unsort(&levellings, sinogram);
-
-    levellings.fill(REPLACE);
-    ranks.sort(sinogram, vo.small_radius);
-    ranks.unsort(&levellings, sinogram);
+    ranks.level(&levellings);
+    ranks.take_medians(vo.small_radius);
+    ranks.unsort_medians(sinogram);
     Ok(())
 }
 
@@ -77,8 +76,7 @@ impl Ranks {
         Ok(Self { views, columns, sorted, medians })
     }
 
-    /// Sorts the columns, and takes the medians within `radius`.
-    fn sort(&mut self, sinogram: &[f32], radius: usize) {
+    fn sort(&mut self, sinogram: &[f32]) {
         let Self { views, columns, .. } = *self;
         self.sorted.par_chunks_mut(views).enumerate().for_each(|(column, ranks)| {
             for (view, entry) in ranks.iter_mut().enumerate() {
@@ -86,6 +84,10 @@ impl Ranks {
             }
             ranks.sort_by(|a, b| a.0.total_cmp(&b.0));
         });
+    }
+
+    fn take_medians(&mut self, radius: usize) {
+        let Self { views, columns, .. } = *self;
         self.medians.par_chunks_mut(columns).enumerate().for_each(|(rank, medians)| {
             let values: Vec<f32> =
                 self.sorted[rank..].iter().step_by(views).map(|&(value, _)| value).collect();
@@ -109,13 +111,25 @@ impl Ranks {
         (0..columns).into_par_iter().map(level).collect()
     }
 
-    /// Puts each value back in its view, levelled, or replaced by its median where the gain is 0.
-    fn unsort(&self, levellings: &[[f32; 2]], sinogram: &mut [f32]) {
+    /// Levels each value, or replaces it by its median where the gain is 0. A gain is never negative, and the
+    /// medians rise with the rank, so the columns stay sorted.
+    fn level(&mut self, levellings: &[[f32; 2]]) {
         let Self { views, columns, .. } = *self;
-        for (column, (ranks, &[gain, offset])) in self.sorted.chunks(views).zip(levellings).enumerate() {
-            for (rank, &(value, view)) in ranks.iter().enumerate() {
-                sinogram[view as usize * columns + column] =
-                    if gain == 0.0 { self.medians[rank * columns + column] } else { value * gain + offset };
+        let by_column = self.sorted.par_chunks_mut(views).zip(levellings).enumerate();
+        by_column.for_each(|(column, (ranks, &[gain, offset]))| {
+            for (rank, (value, _)) in ranks.iter_mut().enumerate() {
+                *value =
+                    if gain == 0.0 { self.medians[rank * columns + column] } else { *value * gain + offset };
+            }
+        });
+    }
+
+    /// Puts each median at the view that its rank came from.
+    fn unsort_medians(&self, sinogram: &mut [f32]) {
+        let Self { views, columns, .. } = *self;
+        for (column, ranks) in self.sorted.chunks(views).enumerate() {
+            for (rank, &(_, view)) in ranks.iter().enumerate() {
+                sinogram[view as usize * columns + column] = self.medians[rank * columns + column];
             }
         }
     }

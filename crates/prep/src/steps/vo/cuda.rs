@@ -1,22 +1,39 @@
-//! Vo's method on a GPU. The sinograms stay there; two numbers for each column go to the host and back.
-#![allow(unsafe_code, reason = "launches kernels of cuda/rings.cu")]
+//! Vo's method on a GPU. Nothing waits for the host.
+#![allow(unsafe_code, reason = "launches the kernels of cuda/vo*.cu, cuda/sort.cu and cuda/medians.cu")]
 
-use rayon::prelude::*;
 use sinoray_core::Result;
-use sinoray_device::{Device, DeviceBuffer, DeviceSlice, Function, Launch, Stream, args, embed_ptx};
+use sinoray_device::{Device, DeviceBuffer, DeviceSlice, Function, Launch, Ptx, Stream, args, embed_ptx};
 
 use super::decisions::{Vo, dropped_ranks};
 use crate::steps::{CudaStep, Domain, slices_per_group};
 
-/// The shapes of the blocks, as in `cuda/rings.cu`.
+/// The shapes of the blocks, as in the kernels' sources.
 const THREADS: usize = 256;
-const SORT_THREADS: usize = 1024;
-const SEGMENT: usize = 64;
+const TILE: usize = 32;
+const SORTED_PER_THREAD: usize = 15;
+const LONG_SORT_THREADS: usize = 1024;
+const MEDIAN_THREADS: usize = 128;
+const DECIDING_THREADS: usize = 1024;
+const SEGMENT: usize = 256;
 
-/// The scratch memory for each sample: a key to sort by, and a median.
-const BYTES_PER_SAMPLE: usize = size_of::<u64>() + size_of::<f32>();
+/// The compiled forms of the sort, by their threads, and of the medians, by their widest window.
+const SORTS: [(usize, Ptx); 4] = [
+    (64, embed_ptx!("sort64")),
+    (128, embed_ptx!("sort128")),
+    (256, embed_ptx!("sort256")),
+    (512, embed_ptx!("sort512")),
+];
+const MEDIANS: [(usize, Ptx); 3] =
+    [(21, embed_ptx!("medians21")), (51, embed_ptx!("medians51")), (101, embed_ptx!("medians101"))];
 
-/// `Sinograms` of `cuda/rings.cu`.
+/// The scratch memory for each sample: its sorted value, its view and a median.
+const BYTES_PER_SAMPLE: usize = 2 * size_of::<f32>() + size_of::<u32>();
+/// And for each column: two numbers that are measured, and two that are decided.
+const BYTES_PER_COLUMN: usize = 4 * size_of::<f32>();
+/// A thread takes many medians in turn, so it needs this much scratch memory to fill a GPU.
+const GROUP_BYTES: usize = 768 << 20;
+
+/// `Sinograms` of `cuda/sinograms.cuh`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct SinogramsArg {
@@ -33,25 +50,49 @@ struct SinogramGroup {
     slices: usize,
 }
 
+/// Which medians are taken.
+#[derive(Clone, Copy)]
+enum Stripes {
+    /// Those of the sorted columns, into `medians`.
+    Large,
+    /// Those of the levelled columns, back into the sinograms.
+    Small,
+}
+
 struct VoKernels {
     roughness: Function,
-    bridge_dead: Function,
+    usual_roughness: Function,
+    decide_bridges: Function,
+    gather_columns: Function,
     sort_columns: Function,
-    rank_medians: Function,
+    sort_threads: usize,
+    large_medians: Function,
     column_levels: Function,
-    unsort: Function,
+    decide_levellings: Function,
+    small_medians: Function,
 }
 
 impl VoKernels {
-    fn load(device: Device) -> Result<Self> {
-        let load = |name| Function::load(device, embed_ptx!("rings"), name, 0);
+    fn load(device: Device, vo: &Vo, views: usize) -> Result<Self> {
+        let load = |name| Function::load(device, embed_ptx!("vo"), name, 0);
+        let deciding = |name| Function::load(device, embed_ptx!("vo_decisions"), name, 0);
+        let medians = |radius: usize| {
+            let fitting = MEDIANS.into_iter().find(|&(window, _)| 2 * radius < window);
+            Function::load(device, fitting.map_or(embed_ptx!("medians0"), |(_, ptx)| ptx), c"rank_medians", 0)
+        };
+        let fitting_sort = SORTS.into_iter().find(|&(threads, _)| views <= threads * SORTED_PER_THREAD);
+        let (sort_threads, sort) = fitting_sort.unwrap_or((LONG_SORT_THREADS, embed_ptx!("vo")));
         Ok(Self {
             roughness: load(c"roughness")?,
-            bridge_dead: load(c"bridge_dead")?,
-            sort_columns: load(c"sort_columns")?,
-            rank_medians: load(c"rank_medians")?,
+            usual_roughness: deciding(c"usual_roughness")?,
+            decide_bridges: deciding(c"decide_bridges")?,
+            gather_columns: load(c"gather_columns")?,
+            sort_columns: Function::load(device, sort, c"sort_columns", 0)?,
+            sort_threads,
+            large_medians: medians(vo.large_radius)?,
             column_levels: load(c"column_levels")?,
-            unsort: load(c"unsort")?,
+            decide_levellings: deciding(c"decide_levellings")?,
+            small_medians: medians(vo.small_radius)?,
         })
     }
 }
@@ -62,21 +103,23 @@ pub struct CudaVo {
     columns: usize,
     max_slices: usize,
     kernels: VoKernels,
-    keys: DeviceBuffer<u64>,
+    /// These three are `[slice][column][rank]`.
+    values: DeviceBuffer<f32>,
+    origins: DeviceBuffer<u32>,
     medians: DeviceBuffer<f32>,
-    /// What is measured or decided for each column. The two vectors are its copies on the host.
+    /// Each column's bridge, and later its levelling.
     by_column: DeviceBuffer<[f32; 2]>,
-    measured: Vec<[f32; 2]>,
-    decided: Vec<[f32; 2]>,
+    /// One number for each column, twice, that the decisions work in.
+    profiles: [DeviceBuffer<f32>; 2],
 }
 
 impl CudaVo {
     fn max_slices([slices, views, columns]: [usize; 3]) -> usize {
-        slices_per_group(slices, BYTES_PER_SAMPLE * views * columns)
+        slices_per_group(slices, BYTES_PER_SAMPLE * views * columns, GROUP_BYTES)
     }
 
     pub fn bytes(shape @ [_, views, columns]: [usize; 3]) -> usize {
-        Self::max_slices(shape) * columns * (BYTES_PER_SAMPLE * views + size_of::<[f32; 2]>())
+        Self::max_slices(shape) * columns * (BYTES_PER_SAMPLE * views + BYTES_PER_COLUMN)
     }
 
     pub fn new(vo: Vo, device: Device, shape @ [_, views, columns]: [usize; 3]) -> Result<Self> {
@@ -86,105 +129,125 @@ impl CudaVo {
             views,
             columns,
             max_slices,
-            kernels: VoKernels::load(device)?,
-            keys: DeviceBuffer::new(device, max_slices * views * columns)?,
+            kernels: VoKernels::load(device, &vo, views)?,
+            values: DeviceBuffer::new(device, max_slices * views * columns)?,
+            origins: DeviceBuffer::new(device, max_slices * views * columns)?,
             medians: DeviceBuffer::new(device, max_slices * views * columns)?,
             by_column: DeviceBuffer::new(device, max_slices * columns)?,
-            measured: vec![[0.0; 2]; max_slices * columns],
-            decided: vec![[0.0; 2]; max_slices * columns],
+            profiles: [
+                DeviceBuffer::new(device, max_slices * columns)?,
+                DeviceBuffer::new(device, max_slices * columns)?,
+            ],
         })
     }
 
     /// Removes the dead, the large and then all other stripes.
-    fn clean(&mut self, stream: &Stream, group: SinogramGroup, domain: Domain) -> Result<()> {
-        self.bridge_dead(stream, group)?;
-
-        self.sort(stream, group, self.vo.large_radius)?;
+    fn clean(&self, stream: &Stream, group: SinogramGroup, domain: Domain) -> Result<()> {
+        self.decide_bridges(stream, group)?;
+        self.sort(stream, group)?;
+        self.take_medians(stream, group, Stripes::Large)?;
         self.decide_levellings(stream, group, domain)?;
-        self.unsort(stream, group, true)?;
-
-        self.sort(stream, group, self.vo.small_radius)?;
-        self.unsort(stream, group, false)
+        self.take_medians(stream, group, Stripes::Small)
     }
 
-    fn bridge_dead(&mut self, stream: &Stream, group: SinogramGroup) -> Result<()> {
-        let Self { vo, views, columns, .. } = *self;
+    /// Measures the columns, and leaves the bridge of each in `by_column`.
+    fn decide_bridges(&self, stream: &Stream, group: SinogramGroup) -> Result<()> {
+        let Self { vo, columns, .. } = *self;
         let SinogramGroup { arg, slices } = group;
-        let table = self.by_column.as_slice().slice(0..slices * columns)?;
-        let launch = Launch { grid: [columns.div_ceil(32), slices, 1], threads: 1024 };
-        // SAFETY: the arguments follow `roughness`, which writes one f32 for each column of the group.
-        unsafe { stream.launch(self.kernels.roughness, launch, args![arg, table.address()])? };
-
-        let roughness = &mut self.measured.as_flattened_mut()[..table.len()];
-        stream.download(table.cast()?.slice(0..roughness.len())?, roughness)?;
-        let decided = &mut self.decided[..table.len()];
-        let bridges = bytemuck::cast_slice_mut::<_, [i32; 2]>(decided).par_chunks_mut(columns);
-        bridges
-            .zip(roughness.par_chunks(columns))
-            .for_each(|(bridges, roughness)| vo.bridges(roughness, bridges));
-        stream.upload(decided, table)?;
-
-        let launch = Launch { grid: [views, columns.div_ceil(THREADS), slices], threads: THREADS };
-        // SAFETY: the arguments follow `bridge_dead`. The table now holds a bridge for each column of the
-        // group, and a bridge names columns of its own row.
-        unsafe { stream.launch(self.kernels.bridge_dead, launch, args![arg, table.address()]) }
+        let [roughness, usual] = self.profiles.each_ref().map(DeviceBuffer::address);
+        let by_runs = Launch { grid: [columns.div_ceil(32), slices, 1], threads: 1024 };
+        let by_columns = Launch { grid: [columns.div_ceil(THREADS), slices, 1], threads: THREADS };
+        let by_slices = Launch { grid: [slices, 1, 1], threads: DECIDING_THREADS };
+        // SAFETY: the arguments follow the three kernels, which stay within one entry of the profiles and of
+        // `by_column` for each column of the group.
+        unsafe {
+            stream.launch(self.kernels.roughness, by_runs, args![arg, roughness])?;
+            stream.launch(
+                self.kernels.usual_roughness,
+                by_columns,
+                args![roughness, arg.columns, vo.large_radius as i32, usual],
+            )?;
+            stream.launch(
+                self.kernels.decide_bridges,
+                by_slices,
+                args![roughness, usual, arg.columns, vo.snr, self.by_column.address()],
+            )
+        }
     }
 
-    /// Sorts the columns into the keys, and takes the medians within `radius`.
-    fn sort(&self, stream: &Stream, group: SinogramGroup, radius: usize) -> Result<()> {
+    /// Bridges the dead columns, and sorts all into `values` and `origins`.
+    fn sort(&self, stream: &Stream, group: SinogramGroup) -> Result<()> {
         let Self { views, columns, .. } = *self;
         let SinogramGroup { arg, slices } = group;
-        let keys = self.keys.address();
-        let medians = self.medians.address();
-        let launch = Launch { grid: [columns, slices, 1], threads: SORT_THREADS };
-        // SAFETY: the arguments follow `sort_columns`, which writes a key for each sample of the group.
-        unsafe { stream.launch(self.kernels.sort_columns, launch, args![arg, keys])? };
+        let values = self.values.address();
+        let launch =
+            Launch { grid: [views.div_ceil(TILE), columns.div_ceil(TILE), slices], threads: THREADS };
+        // SAFETY: the arguments follow `gather_columns`, which writes a value for each sample of the group.
+        // `clean` has just left a bridge for each column, and a bridge names columns of its own row.
+        unsafe {
+            stream.launch(
+                self.kernels.gather_columns,
+                launch,
+                args![arg, self.by_column.address(), values],
+            )?
+        };
 
-        let grid = [views.div_ceil(THREADS), columns.div_ceil(SEGMENT), slices];
-        let launch = Launch { grid, threads: THREADS };
-        // SAFETY: the arguments follow `rank_medians`, which reads those keys and writes as many medians.
-        unsafe { stream.launch(self.kernels.rank_medians, launch, args![arg, keys, radius as i32, medians]) }
+        let launch = Launch { grid: [slices * columns, 1, 1], threads: self.kernels.sort_threads };
+        // SAFETY: the arguments follow `sort_columns`, which stays within those values and as many origins.
+        unsafe {
+            stream.launch(
+                self.kernels.sort_columns,
+                launch,
+                args![values, self.origins.address(), views as i32],
+            )
+        }
     }
 
     /// Measures the sorted columns, and leaves the levelling of each in `by_column`.
-    fn decide_levellings(&mut self, stream: &Stream, group: SinogramGroup, domain: Domain) -> Result<()> {
+    fn decide_levellings(&self, stream: &Stream, group: SinogramGroup, domain: Domain) -> Result<()> {
         let Self { vo, views, columns, .. } = *self;
         let SinogramGroup { arg, slices } = group;
-        let keys = self.keys.address();
+        let values = self.values.address();
         let medians = self.medians.address();
         let dropped = dropped_ranks(views) as i32;
-        let table = self.by_column.as_slice().slice(0..slices * columns)?;
-        let launch = Launch { grid: [columns, slices, 1], threads: 32 };
-        // SAFETY: the arguments follow `column_levels`, which reads the group's keys and medians and writes
+        let table = self.by_column.address();
+        let launch = Launch { grid: [columns.div_ceil(THREADS / 32), slices, 1], threads: THREADS };
+        // SAFETY: the arguments follow `column_levels`, which reads the group's values and medians and writes
         // two f32 for each of its columns.
         unsafe {
-            stream.launch(
-                self.kernels.column_levels,
-                launch,
-                args![arg, keys, medians, dropped, table.address()],
-            )?;
+            stream.launch(self.kernels.column_levels, launch, args![arg, values, medians, dropped, table])?;
         }
 
-        let measured = &mut self.measured[..table.len()];
-        let decided = &mut self.decided[..table.len()];
-        stream.download(table, measured)?;
-        let sinograms = decided.par_chunks_mut(columns).zip(measured.par_chunks(columns));
-        sinograms.for_each(|(levellings, levels)| vo.levellings(levels, domain, levellings));
-        stream.upload(decided, table)
+        let [excesses, sorted] = self.profiles.each_ref().map(DeviceBuffer::address);
+        let transmission = i32::from(domain == Domain::Transmission);
+        let launch = Launch { grid: [slices, 1, 1], threads: DECIDING_THREADS };
+        // SAFETY: the arguments follow `decide_levellings`, and each table has an entry for each column.
+        unsafe {
+            stream.launch(
+                self.kernels.decide_levellings,
+                launch,
+                args![table, excesses, sorted, arg.columns, vo.snr, transmission],
+            )
+        }
     }
 
-    /// Puts the values back in their views. Without the levellings, the medians replace them all.
-    fn unsort(&self, stream: &Stream, group: SinogramGroup, with_levellings: bool) -> Result<()> {
-        let Self { views, columns, .. } = *self;
+    fn take_medians(&self, stream: &Stream, group: SinogramGroup, stripes: Stripes) -> Result<()> {
+        let Self { vo, views, columns, .. } = *self;
         let SinogramGroup { arg, slices } = group;
-        let keys = self.keys.address();
+        let (function, radius, levellings) = match stripes {
+            Stripes::Large => (self.kernels.large_medians, vo.large_radius, 0),
+            Stripes::Small => (self.kernels.small_medians, vo.small_radius, self.by_column.address()),
+        };
+        let values = self.values.address();
+        let origins = self.origins.address();
         let medians = self.medians.address();
-        let levellings: u64 = if with_levellings { self.by_column.address() } else { 0 };
-        let grid = [views.div_ceil(32), columns.div_ceil(THREADS / 32), slices];
-        let launch = Launch { grid, threads: THREADS };
-        // SAFETY: the arguments follow `unsort`. `clean` has just sorted this group, so each key names one of
-        // its views, and the levellings are null or have an entry for each column.
-        unsafe { stream.launch(self.kernels.unsort, launch, args![arg, keys, medians, levellings]) }
+        let grid = [views.div_ceil(MEDIAN_THREADS), columns.div_ceil(SEGMENT), slices];
+        let launch = Launch { grid, threads: MEDIAN_THREADS };
+        // SAFETY: the arguments follow `rank_medians`. `clean` has sorted this group, so each origin names one
+        // of its views, and the levellings are null or have an entry for each column.
+        unsafe {
+            stream.launch(function, launch, args![arg, values, origins, medians, levellings, radius as i32])
+        }
     }
 }
 
@@ -216,7 +279,13 @@ mod tests {
 
     #[test]
     fn the_sinograms_match_the_ptx() {
-        let kernels = ["roughness", "bridge_dead", "sort_columns", "rank_medians", "column_levels", "unsort"];
-        assert_parameter::<SinogramsArg>(embed_ptx!("rings"), &kernels, 0);
+        assert_parameter::<SinogramsArg>(
+            embed_ptx!("vo"),
+            &["roughness", "gather_columns", "column_levels"],
+            0,
+        );
+        for (_, ptx) in MEDIANS {
+            assert_parameter::<SinogramsArg>(ptx, &["rank_medians"], 0);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Which columns have stripes, and what is done about each. Both back ends decide this on the host.
+//! Which columns have stripes, and what is done about each. `cuda/vo_decisions.cu` is its twin.
 
 use crate::fit::{self, FittedLine};
 use crate::steps::{Domain, mirrored};
