@@ -88,7 +88,7 @@ fn corrections_halve_the_batch_to_stay_within_12_gib_but_no_further() {
             correction_bytes: &|slices| slices * bytes_per_slice,
             ..standard_stream(4096)
         };
-        cap_stream_memory(70 * GIB, |budget| Schedule::fitting(&costs, &job, budget)).unwrap().batch()
+        cap_stream_memory(70 * GIB, &job, |budget| Schedule::fitting(&costs, &job, budget)).unwrap().batch()
     };
     assert_eq!([0, 80 << 20, 300 << 20].map(batch), [128, 64, 128]);
 }

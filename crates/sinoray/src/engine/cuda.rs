@@ -125,7 +125,8 @@ impl CudaEngine {
                 variant: schedule.batches[index].variant,
                 slices,
             };
-            compute.run(arena, &schedule, &work, placed, &mut report)
+            compute.run(arena, &schedule, &work, placed, &mut report)?;
+            transfers.hand_on(index)
         };
         task.reached(work.slices.start)?;
         let written = |index: usize| task.reached(ranges[index].end);
@@ -187,7 +188,7 @@ impl CudaEngine {
             None => Schedule::fitting(&*self.costs, size, budget),
         };
         if size.streams() && self.limits.gpu_memory.is_none() {
-            cap_stream_memory(budget, within)
+            cap_stream_memory(budget, size, within)
         } else {
             within(budget)
         }

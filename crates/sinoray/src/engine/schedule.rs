@@ -210,10 +210,14 @@ impl Schedule {
 }
 
 /// A schedule within 12 GiB if that still has large batches, and otherwise within the whole budget.
-pub(crate) fn cap_stream_memory(budget: u64, schedule: impl Fn(u64) -> Result<Schedule>) -> Result<Schedule> {
+pub(crate) fn cap_stream_memory(
+    budget: u64,
+    job: &JobSize<'_>,
+    schedule: impl Fn(u64) -> Result<Schedule>,
+) -> Result<Schedule> {
     if budget > STREAM_BYTES
         && let Ok(capped) = schedule(STREAM_BYTES)
-        && capped.batch() >= MAX_BATCH / 2
+        && capped.batch() >= job.batch_for_margin().clamp(MAX_BATCH / 2, MAX_BATCH)
     {
         return Ok(capped);
     }

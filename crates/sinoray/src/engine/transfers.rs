@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use sinoray_core::sync::lock;
-use sinoray_device::{Device, DeviceSlice, Event, PinnedBuffer, Stream};
+use sinoray_device::{Device, DeviceRuns, DeviceSlice, Event, PinnedBuffer, Stream};
 
 use super::pipeline::{Direction, Transfers};
 use super::{BLOCK_BYTES, thread_pool};
@@ -39,6 +39,7 @@ pub(super) struct TransferPool {
     copiers: Vec<Mutex<Copier>>,
     uploads: Stream,
     downloads: Stream,
+    margins: Stream,
 }
 
 /// The buffers on the GPU that batches take in turn.
@@ -63,6 +64,8 @@ pub(super) struct JobTransfers<'a> {
     threads: usize,
     input: &'a dyn Input,
     output: &'a dyn Output,
+    /// The input rows of each batch. It reads all but the first few, which the batch before hands on.
+    input_rows: Vec<Range<usize>>,
     reads: Vec<Split>,
     writes: Vec<Split>,
     slice_shape: [usize; 2],
@@ -81,6 +84,7 @@ impl TransferPool {
             copiers: (0..threads).map(copier).collect::<Result<_>>()?,
             uploads: Stream::new(device)?,
             downloads: Stream::new(device)?,
+            margins: Stream::new(device)?,
         })
     }
 
@@ -113,20 +117,37 @@ impl TransferPool {
             (batch_bytes / threads).clamp(MIN_BLOCK_BYTES, BLOCK_BYTES).min(budget as usize / threads)
         };
 
-        let read = |slices: &Range<usize>| {
-            let rows = task.work.rows.input_rows(slices);
-            Split::new(rows, input.shape()[1], input.layout(), block_bytes / input.row_bytes())
+        let input_rows: Vec<_> = batches.iter().map(|slices| task.work.rows.input_rows(slices)).collect();
+        // With one buffer, the rows would overwrite each other on their way.
+        let hands_on = buffers.inputs.len() > 1
+            && input_rows.iter().all(|rows| rows.len() * input.row_bytes() <= DeviceRuns::MAX_PITCH);
+        let read = |batch: usize| {
+            let Range { start, end } = input_rows[batch];
+            // A batch arrives with its last block, so it reads one row at least.
+            let start =
+                if hands_on && batch > 0 { input_rows[batch - 1].end.clamp(start, end - 1) } else { start };
+            Split::new(start..end, input.shape()[1], input.layout(), block_bytes / input.row_bytes())
         };
         let write = |slices: &Range<usize>| {
             Split::new(slices.clone(), height, Layout::Sinograms, (block_bytes / (4 * width)).max(least_rows))
         };
-        let reads: Vec<_> = batches.iter().map(read).collect();
+        let reads: Vec<_> = (0..batches.len()).map(read).collect();
         let writes: Vec<_> = batches.iter().map(write).collect();
         let threads = threads.min(reads.iter().chain(&writes).map(Split::count).sum());
         if !all_pinned {
             self.reserve_staging(threads, block_bytes.max(least_bytes), budget)?;
         }
-        Ok(JobTransfers { pool: self, threads, input, output, reads, writes, slice_shape, buffers })
+        Ok(JobTransfers {
+            pool: self,
+            threads,
+            input,
+            output,
+            input_rows,
+            reads,
+            writes,
+            slice_shape,
+            buffers,
+        })
     }
 
     /// Gives each of the first `threads` a staging buffer of at least `bytes`.
@@ -157,6 +178,34 @@ impl TransferPool {
 }
 
 impl JobTransfers<'_> {
+    /// Where some views of some input rows lie in a batch's buffer.
+    fn place(&self, batch: usize, rows: &Range<usize>, views: &Range<usize>) -> Result<DeviceRuns<'_>> {
+        let held = &self.input_rows[batch];
+        let rows = rows.start - held.start..rows.end - held.start;
+        let (outer, inner, inner_length) = match self.input.layout() {
+            Layout::Projections => (views, &rows, held.len()),
+            _ => (&rows, views, self.input.shape()[1]),
+        };
+        let row_bytes = self.input.row_bytes();
+        let pitch = inner_length * row_bytes;
+        let start = outer.start * pitch + inner.start * row_bytes;
+        DeviceRuns::new(self.buffers.input(batch), start, [outer.len(), inner.len() * row_bytes], pitch)
+    }
+
+    /// Copies the margin that a batch shares with the next into that one's buffer, so that it is not read
+    /// again. It must be called before the batch's own buffer is given up.
+    pub fn hand_on(&self, batch: usize) -> Result<()> {
+        let Some(next) = self.reads.get(batch + 1) else { return Ok(()) };
+        let shared = self.input_rows[batch + 1].start..next.slices().start;
+        if shared.is_empty() {
+            return Ok(());
+        }
+        let views = 0..self.input.shape()[1];
+        let stream = &self.pool.margins;
+        stream.copy_runs(self.place(batch, &shared, &views)?, self.place(batch + 1, &shared, &views)?)?;
+        stream.synchronize()
+    }
+
     fn upload(&self, batch: usize, index: usize, staging: &mut [u8], copied: &mut Event) -> Result<()> {
         let (block, rows) = self.reads[batch].block(index);
         let row_bytes = self.input.row_bytes();
@@ -171,8 +220,7 @@ impl JobTransfers<'_> {
                 &staging[..bytes]
             }
         };
-        let to = self.buffers.input(batch).slice(rows.start * row_bytes..rows.end * row_bytes)?;
-        self.pool.uploads.upload_then(from, to, Some(copied))
+        self.pool.uploads.upload_runs(from, self.place(batch, &block.slices, &block.rows)?, Some(copied))
     }
 
     fn download(&self, batch: usize, index: usize, staging: &mut [u8], copied: &mut Event) -> Result<()> {

@@ -21,6 +21,10 @@ impl Split {
         Self { slices, layout, lengths, steps }
     }
 
+    pub fn slices(&self) -> Range<usize> {
+        self.slices.clone()
+    }
+
     pub fn count(&self) -> usize {
         self.lengths[0].div_ceil(self.steps[0]) * self.lengths[1].div_ceil(self.steps[1])
     }
