@@ -276,6 +276,7 @@ def test_a_chunk_that_does_not_fit_the_budget_is_refused_with_one_that_serves(tm
     scan = write_exchange(tmp_path / "scan.h5", *tall, chunks=tall[0].shape, compression="lzf")
     recon.fails(scan, "--rows", "0:2", "--memory", "8M", says=["--memory", "too little"], status=2)
     needed = float(re.search(r"needs about ([\d.]+) MiB", recon.stderr)[1])
-    assert 4 * tall[0].nbytes < needed * 2**20 < 5 * tall[0].nbytes
+    # The refusal comes before the rows are known, so it asks for three chunks in half of the memory.
+    assert 6 * tall[0].nbytes < needed * 2**20 < 7 * tall[0].nbytes
     made = recon(scan, "--rows", "0:2", "--memory", f"{math.ceil(needed)}M")
     assert np.array_equal(made, recon(scan, "--rows", "0:2"))

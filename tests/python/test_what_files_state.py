@@ -30,6 +30,7 @@ from helpers import (
 )
 
 DETECTOR = "entry/instrument/detector"
+INSTRUMENT = "measurement/instrument"
 DARK = DARKS.mean(0)
 STACKS = (DATA, FLATS, DARKS)
 HALF_TURN = ("--range", 180)
@@ -149,6 +150,125 @@ def test_flats_of_another_exposure(tmp_path, matches):
     matches(scan, "--flat-scale", 4, "--strict")
     times = {"measurement/instrument/detector/exposure_time": 0.4}
     matches(with_fields(scan, times | {"process/acquisition/flat_fields/flat_exposure_time": 0.1}))
+
+
+@pytest.mark.parametrize("name", ["flat_field_value", "value"])
+def test_a_constant_flat(tmp_path, recon, exact, name):
+    right = exact(corrected(flats=np.full(FLATS.shape, 30000)))
+    for flats in (None, 0 * FLATS[:1]):
+        scan = write_exchange(tmp_path / "scan.h5", flats=flats)
+        with_fields(scan, {f"process/acquisition/flat_fields/{name}": [30000.0]})
+        assert distance(recon(scan), right) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["flat_field_mode", "mode"])
+def test_flats_of_both_ends(tmp_path, name):
+    scan = write_exchange(tmp_path / "scan.h5", flats=FLATS[:2])
+    assert answer("info", scan)["flat_series"] == 1
+    with_fields(scan, {f"process/acquisition/flat_fields/{name}": [b"Both"]})
+    assert answer("info", scan)["flat_series"] == 2
+
+
+@pytest.mark.parametrize("name", ["exposure_time_flat", "brightfield_exposure_time"])
+def test_the_exposure_of_flats_in_older_files(tmp_path, matches, name):
+    times = {f"{INSTRUMENT}/detector/exposure_time": 0.4, f"{INSTRUMENT}/detector/{name}": 0.1}
+    matches(with_fields(write_exchange(tmp_path / "scan.h5", flats=exposed(FLATS, 0.25)), times))
+    same = {f"{INSTRUMENT}/detector/different_flat_exposure": [b"Same"]}
+    matches(with_fields(write_exchange(tmp_path / "scan.h5"), times | same))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"process/acquisition/rotation/start": 0, "process/acquisition/rotation/step": 4.5},
+        {f"{INSTRUMENT}/acquisition/rotation_start_angle": 0, f"{INSTRUMENT}/acquisition/angular_step": 4.5},
+        {f"{INSTRUMENT}/acquisition/image_theta": DEGREES},
+    ],
+)
+def test_angles_in_place_of_theta(tmp_path, matches, fields):
+    matches(with_fields(write_exchange(tmp_path / "scan.h5", degrees=None), fields))
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("detection_system/resolution", "pixel_size_cm"),
+        ("sample_motor_stack/detector_distance", "distance_cm"),
+        ("camera/setup/camera_distance", "distance_cm"),
+    ],
+)
+def test_lengths_wherever_a_beamline_keeps_them(tmp_path, name, key):
+    with h5py.File(write_exchange(tmp_path / "scan.h5"), "a") as file:
+        file.create_dataset(f"{INSTRUMENT}/{name}", data=[3.0]).attrs["units"] = "mm"
+    assert answer("info", tmp_path / "scan.h5")[key] == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(("stored", "is_half"), [([b"Yes"], True), ([b"No"], False), (1, True)])
+def test_flip_stitch_is_half_tomo(tmp_path, stored, is_half):
+    scan = with_fields(write_exchange(tmp_path / "scan.h5"), {"process/acquisition/flip_stitch": stored})
+    assert answer("info", scan)["half_tomo"] == is_half
+
+
+RAMP = np.linspace(0, 1, VIEWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "harmless", "stated", "says"),
+    [
+        ("acquisition/scan_type", "Single", "Helical", "helical"),
+        ("acquisition/sample_position_y", 0 * RAMP + 2, RAMP, "changes by 1 "),
+        ("acquisition/sample_image_shift_x", 0.4 * RAMP, 3 * RAMP, "changes by 3 "),
+        ("acquisition/image_exposure_time", 100 + RAMP, 100 + 100 * RAMP, "varies by 50%"),
+        ("acquisition/image_is_complete", RAMP >= 0, RAMP > 0, "lack pixels"),
+        ("source/current", 102 - RAMP, 100 - 20 * RAMP, "varies by 20%"),
+        ("setup/interferometer/number_of_grid_steps", 1, 5, "a view of its own"),
+        ("detector/binning_y", 1, 2, "square"),
+    ],
+)
+def test_what_data_exchange_states_in_vain(tmp_path, name, harmless, stated, says):
+    def info(value):
+        fields = {f"{INSTRUMENT}/{name}": value, f"{INSTRUMENT}/detector/binning_x": 1}
+        return answer("info", with_fields(write_exchange(tmp_path / "scan.h5"), fields))
+
+    assert info(harmless)["warning_codes"] == []
+    assert_is_not_applied(info(stated), says)
+
+
+def assert_is_not_applied(info, says):
+    assert info["warning_codes"] == ["metadata-ignored"] and says in info["warnings"][0], info["warnings"]
+
+
+def test_a_cone_beam_and_a_binned_camera_get_a_warning(tmp_path):
+    scan = tmp_path / "scan.h5"
+    with h5py.File(write_exchange(scan), "a") as file:
+        file["exchange/data"].attrs["geometry"] = "cone"
+    assert_is_not_applied(answer("info", scan), "cone beam")
+    with h5py.File(write_exchange(scan), "a") as file:
+        file.create_dataset(f"{INSTRUMENT}/detector/pixel_size", data=6.5).attrs["units"] = "um"
+        file[f"{INSTRUMENT}/detector/binning_x"] = 2
+    assert_is_not_applied(answer("info", scan), "binning_x is 2")
+
+
+def test_what_nxtomo_states_in_vain(tmp_path):
+    with h5py.File(write_nxtomo(tmp_path / "turned.nx"), "a") as file:
+        turn = file.create_dataset(f"{DETECTOR}/transformations/r", data=90)
+        turn.attrs.update(transformation_type="rotation", vector=(0, 0, 1))
+    assert_is_not_applied(answer("info", tmp_path / "turned.nx"), "by 90°")
+    with h5py.File(write_nxtomo(tmp_path / "oblong.nx"), "a") as file:
+        for axis, size in {"x": 1.0, "y": 2.0}.items():
+            file.create_dataset(f"{DETECTOR}/{axis}_pixel_size", data=size).attrs["units"] = "um"
+    assert_is_not_applied(answer("info", tmp_path / "oblong.nx"), "square")
+    times = {f"{DETECTOR}/count_time": np.r_[5, 5, np.ones(3 + VIEWS)]}
+    assert_is_not_applied(answer("info", with_fields(write_nxtomo(tmp_path / "darks.nx"), times)), "darks")
+
+
+def test_one_row_in_nexus_has_keys_and_angles(tmp_path, recon, expected):
+    series = [(key, frames[:, 0]) for key, frames in ((2, DARKS), (1, FLATS), (0, DATA))]
+    assert distance(recon(write_nxtomo(tmp_path / "keys.nx", series)), expected[:1]) < 1e-5
+    # Uneven angles cannot have been guessed.
+    order = np.random.default_rng(0).permutation(VIEWS)
+    fields = {f"{DETECTOR}/data": corrected()[0, order], "entry/sample/rotation_angle": DEGREES[order]}
+    assert distance(recon(with_fields(tmp_path / "angles.nx", fields)), expected[:1]) < 1e-5
 
 
 def test_two_series_of_flats(tmp_path, matches):

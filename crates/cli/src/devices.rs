@@ -15,12 +15,21 @@ fn names(kernels: &[Kernel]) -> Vec<&'static str> {
 
 /// The reason, if the installed cuFFT runs on none of these GPUs. Only those before Turing can be too old.
 fn too_old_for_cufft(gpus: &[DeviceInfo]) -> Option<String> {
+    let generations: Vec<_> = gpus.iter().map(|gpu| gpu.capabilities.compute).collect();
+    refusal_of_all(&generations, |place| Device::open(gpus[place].index).and_then(check_cufft))
+}
+
+/// The same for GPUs of these compute capabilities. `check` tries cuFFT on one of them, which takes a context.
+fn refusal_of_all(
+    generations: &[(u32, u32)],
+    check: impl Fn(usize) -> sinoray::Result<()>,
+) -> Option<String> {
     let mut reason = None;
-    for gpu in gpus {
-        if gpu.capabilities.compute >= (7, 5) {
+    for (place, &generation) in generations.iter().enumerate() {
+        if generation >= (7, 5) {
             return None;
         }
-        match Device::open(gpu.index).and_then(check_cufft) {
+        match check(place) {
             Ok(()) => return None,
             Err(error) => reason = Some(error.to_string()),
         }
@@ -73,4 +82,31 @@ pub fn run() -> Answer {
         "problem": problem,
     });
     Answer { text, json }
+}
+
+#[cfg(test)]
+mod tests {
+    use sinoray::DeviceError;
+
+    use super::*;
+
+    const PASCAL: (u32, u32) = (6, 1);
+    const VOLTA: (u32, u32) = (7, 0);
+    const TURING: (u32, u32) = (7, 5);
+
+    fn refuse(_: usize) -> sinoray::Result<()> {
+        Err(DeviceError::NewCufft { name: "Tesla V100".into() }.into())
+    }
+
+    #[test]
+    fn old_cards_are_a_problem_only_if_cufft_runs_on_none() {
+        let problem = refusal_of_all(&[PASCAL, VOLTA], refuse).unwrap();
+        assert!(problem.contains("Tesla V100") && problem.contains("cuFFT"), "{problem}");
+        assert_eq!(refusal_of_all(&[VOLTA, TURING], refuse), None);
+        assert_eq!(
+            refusal_of_all(&[PASCAL, VOLTA], |place| if place == 0 { refuse(0) } else { Ok(()) }),
+            None
+        );
+        assert_eq!(refusal_of_all(&[TURING], |_| panic!("a newer card needs no context")), None);
+    }
 }

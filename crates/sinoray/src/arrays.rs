@@ -273,8 +273,14 @@ pub fn correction(
     }
     let probed = rows_to_probe(rows);
     let samples = raw.sample(&probed, &Vec::from_iter(0..views))?;
-    let probe =
-        Probe { raw: samples, sample_type: raw.sample_type(), rows: &probed, flats: &flats, darks: &darks };
+    let probe = Probe {
+        raw: samples,
+        column_step: 1,
+        sample_type: raw.sample_type(),
+        rows: &probed,
+        flats: &flats,
+        darks: &darks,
+    };
     probe.examine(&recipe, None, watcher)?;
     let normalising = match levels::references(flats)? {
         Some(flats) => levels::counts(flats, levels::references(darks)?, &recipe),

@@ -31,6 +31,8 @@ pub(crate) fn rows_to_probe(rows: usize) -> Vec<usize> {
 pub(crate) struct Probe<'a> {
     /// `rows × views × columns`
     pub raw: Array3<f32>,
+    /// `raw` has every so many of the detector's columns.
+    pub column_step: usize,
     pub sample_type: SampleType,
     /// Where the rows are in the flats and darks.
     pub rows: &'a [usize],
@@ -105,7 +107,9 @@ impl Probe<'_> {
             let side = all.iter().filter(|series| (series.position <= view as f64) == before);
             side.min_by(|a, b| distance(a).total_cmp(&distance(b)))
         };
-        let rows_of = |series: &ReducedSeries| series.frame.select(Axis(0), self.rows);
+        let rows_of = |series: &ReducedSeries| {
+            series.frame.slice(s![.., ..;self.column_step]).select(Axis(0), self.rows)
+        };
         match (nearest(true), nearest(false)) {
             (Some(before), Some(after)) => {
                 let towards_after = (distance(&before) / (after.position - before.position)) as f32;

@@ -12,20 +12,21 @@ use crate::format::{self, FRAME_FORMATS};
 use crate::text::alternatives;
 use crate::volume::holds_sinograms;
 
-/// Opens a file, a folder or a glob. Only an HDF5 file has a `dataset`.
-pub(super) fn open(input: &Path, dataset: Option<&str>) -> Result<Contents> {
+/// Opens a file, a folder or a glob. Only an HDF5 file has a `dataset`. No chunk is decoded that does
+/// not fit the `memory`.
+pub(super) fn open(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     if dataset.is_none() && (input.is_dir() || is_glob(input)) {
         series::open(input)
     } else {
-        open_file(input, dataset)
+        open_file(input, dataset, memory)
     }
 }
 
-pub(super) fn open_file(path: &Path, dataset: Option<&str>) -> Result<Contents> {
+pub(super) fn open_file(path: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     let (file, length) = disk::open_file(path)?;
     let Some(frame_format) = FRAME_FORMATS.iter().find(|format| format.recognises(&file)) else {
         if format::hdf5::recognises(&file, length) {
-            return hdf5::open(path, dataset);
+            return hdf5::open(path, dataset, memory);
         }
         return Err(if length == 0 { Error::file(path, "it is empty") } else { unknown_format(path) });
     };

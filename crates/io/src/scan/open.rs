@@ -17,6 +17,7 @@ use super::role::ByRole;
 use super::sinograms::Sinograms;
 use super::{angles, detect, exposure, reference_choice};
 use crate::digest::Digest;
+use crate::format::decoding::{DecodingBudget, check_unit_fits};
 use crate::format::reordered::{COLUMNS_AS_ROWS, reordered};
 
 /// An open scan. Only headers have been read.
@@ -38,7 +39,10 @@ pub struct Scan {
 impl Scan {
     /// Opens a file, a folder of TIFF files or a glob of them.
     pub fn open(input: &Path, options: &ScanOptions) -> Result<Self> {
-        let mut contents = detect::open(input, options.dataset.as_deref())?;
+        let mut contents = detect::open(input, options.dataset.as_deref(), options.memory)?;
+        check_unit_fits(&*contents.frames, options.memory)?;
+        let decoding = DecodingBudget::new(options.memory);
+        contents.frames = decoding.limit(contents.frames);
         let layout = choose_layout(&contents, input, options.layout)?;
         let detector = choose_detector(&mut contents, options);
         let views = choose_views(&contents, input, layout, options)?;
@@ -53,7 +57,8 @@ impl Scan {
         let [frames, rows, columns] = contents.frames.shape();
         let frame_shape = [if layout == Layout::Projections { rows } else { frames }, columns];
         detector.check_columns(frame_shape)?;
-        let references = reference_choice::resolve(&mut contents, options, frame_shape, &detector, &views)?;
+        let references =
+            reference_choice::resolve(&mut contents, options, frame_shape, &detector, &views, &decoding)?;
 
         let Contents {
             summary, frames, exposures, mut adjustments, metadata, mut remarks, mut files, ..

@@ -82,4 +82,6 @@ pub struct ScanOptions {
     pub flat_scale: Option<f64>,
     /// A heading, or a number from 0.
     pub angle_column: Option<String>,
+    /// In bytes. Decoding compressed frames takes up to half of it.
+    pub memory: Option<u64>,
 }

@@ -14,6 +14,7 @@ use super::series::groups::{Group, Series, groups_in};
 use super::series::listing::is_glob;
 use super::series::names::role_of;
 use super::series::references::open_groups;
+use crate::format::decoding::DecodingBudget;
 use crate::format::reordered::{COLUMNS_AS_ROWS, reordered};
 use crate::format::series_format_names;
 
@@ -27,6 +28,7 @@ pub(super) fn resolve(
     frame_shape: [usize; 2],
     detector: &Detector,
     views: &Views,
+    decoding: &DecodingBudget,
 ) -> Result<ByRole<ReferenceFrames>> {
     let places = ByRole { flats: options.flats.as_deref(), darks: options.darks.as_deref() };
     let skipped = ByRole { flats: &options.skip_flats, darks: &options.skip_darks };
@@ -68,7 +70,7 @@ pub(super) fn resolve(
         };
         frames.check_shape(role, frame_shape)?;
         frames.skip(role, skipped[role])?;
-        frames.adapt(|stack| detector.apply(stack, Layout::Projections));
+        frames.adapt(|stack| detector.apply(decoding.limit(stack), Layout::Projections));
         frames.count_in_chosen_views(views, options.views.step());
         references[role] = frames;
     }
@@ -136,7 +138,7 @@ fn from_file(
     files: &mut Vec<PathBuf>,
 ) -> Result<ReferenceFrames> {
     let (path, dataset) = split_dataset(place);
-    let mut contents = detect::open_file(path, dataset)?;
+    let mut contents = detect::open_file(path, dataset, options.memory)?;
     files.append(&mut contents.files);
     if contents.is_column_major && options.transpose != Some(false) {
         contents.frames = reordered(contents.frames, COLUMNS_AS_ROWS);

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use sinoray_core::memory::{self, Bytes};
 use sinoray_core::{Cancel, Error, Memory, Result, SampleType};
 
+use crate::format::decoding::{MIN_WORKING_BYTES, unit_bytes};
 use crate::format::frames::{Frames, runs};
 use crate::format::samples::Aligned;
 
@@ -18,8 +19,6 @@ use crate::format::samples::Aligned;
 const MAX_FILES: usize = 32;
 /// A thread decodes this much at a time, unless the file's own units are larger.
 const PIECE_BYTES: usize = 16 << 20;
-/// Decoding may take this much whatever the budget, since it is less than the program itself takes.
-const MIN_WORKING_BYTES: usize = 4 << 20;
 /// Each thread decodes so many pieces between two reports of progress.
 const PIECES_PER_ROUND: usize = 16;
 
@@ -157,7 +156,7 @@ impl Spool {
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<()> {
         let [unit_frames, unit_rows] = source.packed_unit().unwrap_or([1, 1]);
-        let unit_bytes = unit_frames.min(self.shape[0]) * unit_rows.min(self.shape[1]) * self.row_bytes();
+        let unit_bytes = unit_bytes(source);
         // A decoder holds the stored bytes and a stage of its filters beside the piece, which so gets a third.
         let bytes_for_pieces = working_memory as usize / 3;
         let max_threads = rayon::current_num_threads();

@@ -31,7 +31,7 @@ impl StoredVolume {
         check_shards(input, Format::Folder.driver())?;
         // A file's record describes its volume, and not whichever dataset the user names.
         let description = if dataset.is_none() { stored_description(input) } else { None };
-        let contents = detect::open(input, dataset.as_deref())?;
+        let contents = detect::open(input, dataset.as_deref(), None)?;
         if contents.dimensions < 2 {
             return Err(Error::file(input, "expected a slice or a volume, but the array has one dimension"));
         }

@@ -135,7 +135,8 @@ impl Claim {
         // Until a new run really starts, an earlier one's slices are safe from its mistakes.
         let keep_partial = earlier.as_ref().is_some_and(|earlier| earlier.done > 0);
         if keep_partial && existing == Existing::Refuse {
-            let cause = "an earlier run left it unfinished; go on with `resume=true`, or start again with `overwrite=true`";
+            let cause = "an earlier run left it unfinished; go on with `resume=true`, or start again \
+                         with `overwrite=true`";
             return Err(Error::file(path, cause));
         }
         let goes_on_replacing = keep_partial && earlier.as_ref().is_some_and(|earlier| earlier.replaces);

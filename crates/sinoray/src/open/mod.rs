@@ -69,7 +69,12 @@ impl OpenScan {
     /// Reads the headers of a file, a folder of frames or a glob of them, and says what was assumed.
     pub fn open(input: &Path, options: &Options, watcher: &mut Watcher<'_>) -> Result<Self> {
         watcher.remarks(options.remarks());
-        let scan = Running::resolve(options)?.with_threads(|| Scan::open(input, &options.for_scan()))?;
+        let running = Running::resolve(options)?;
+        let mut for_scan = options.for_scan();
+        for_scan.memory = running.memory;
+        let scan = running
+            .with_threads(|| Scan::open(input, &for_scan))
+            .map_err(|error| explain_budget(error, running.memory.unwrap_or(u64::MAX)))?;
         watcher.remarks(&scan.remarks());
         let opened_with = options.only(|flag| matches!(flag.section, Section::Input | Section::Running));
         Ok(Self { input: input.into(), scan, opened_with, cache: Cache::default() })

@@ -1,7 +1,8 @@
 //! The correction that normalises some detector rows. Flats and darks are reduced on the CPU, so
 //! that this goes on while CUDA starts.
 
-use ndarray::{Array2, Axis};
+use ndarray::{Array2, Array3, Axis, s};
+use sinoray_core::memory;
 use sinoray_io::{ReferenceFrames, Sinograms, Values};
 
 use super::setup::Setup;
@@ -9,6 +10,9 @@ use crate::levels::{self, ReducedSeries};
 use crate::plausibility::{Probe, rows_to_probe};
 use crate::watcher::Watcher;
 use crate::{Correction, Reduction, References, Result};
+
+/// The checks need so many columns to tell the edges of a profile from its inside.
+const MIN_PROBED_COLUMNS: usize = 100;
 
 /// Reduces each series, a band of rows at a time so that it stays within a quarter of the budget.
 fn reduce(
@@ -58,6 +62,24 @@ pub(super) fn bytes_per_row(setup: &Setup<'_>) -> u64 {
     (8 * series * setup.recipe.input.shape[2]) as u64
 }
 
+/// All views of some rows, as `rows × views × columns`, and the step between those columns. It is 1
+/// unless the samples and the checks' copy of them would take more than `bytes`.
+fn sample_within(sinograms: &Sinograms, rows: &[usize], bytes: u64) -> Result<(Array3<f32>, usize)> {
+    let [_, views, columns] = sinograms.shape();
+    let all_views = Vec::from_iter(0..views);
+    let needed = 2 * size_of::<f32>() * rows.len() * views * columns;
+    let step = needed.div_ceil(bytes.max(1) as usize).min(columns / MIN_PROBED_COLUMNS);
+    if step <= 1 {
+        return Ok((sinograms.sample(rows, &all_views)?, 1));
+    }
+    let mut thinned = memory::zeros3([rows.len(), views, columns.div_ceil(step)])?;
+    let band = views.div_ceil(step);
+    for (views, mut into) in all_views.chunks(band).zip(thinned.axis_chunks_iter_mut(Axis(1), band)) {
+        into.assign(&sinograms.sample(rows, views)?.slice(s![.., .., ..;step]));
+    }
+    Ok((thinned, step))
+}
+
 /// The correction without binning, air or steps. Given the rows' samples and a watcher, it also checks them.
 pub(super) fn normalising(
     setup: &Setup<'_>,
@@ -75,9 +97,9 @@ pub(super) fn normalising(
         }
         let probed = rows_to_probe(rows.len());
         let detector_rows: Vec<_> = probed.iter().map(|&index| rows[index]).collect();
-        let raw = sinograms.sample(&detector_rows, &Vec::from_iter(0..input.shape[1]))?;
-        let probe =
-            Probe { raw, sample_type: scan.sample_type(), rows: &probed, flats: &flats, darks: &darks };
+        let (raw, column_step) = sample_within(sinograms, &detector_rows, setup.memory / 4)?;
+        let sample_type = scan.sample_type();
+        let probe = Probe { raw, column_step, sample_type, rows: &probed, flats: &flats, darks: &darks };
         probe.examine(&setup.recipe, open_beam, watcher)?;
     }
     if input.values == Values::Attenuation {

@@ -8,6 +8,7 @@ use sinoray_core::{Error, Result, SampleType};
 use super::Dataset;
 use super::many_sources::ManySources;
 use crate::disk::file_length;
+use crate::format::decoding::check_unit_fits;
 use crate::format::frames::{Frames, checked_shape, cut_at_multiples, is_constant};
 use crate::format::samples::Aligned;
 
@@ -38,7 +39,13 @@ fn packed_unit_of(chunk: &[u64]) -> [usize; 2] {
 
 impl DatasetFrames {
     pub fn new(dataset: Dataset) -> Result<Self> {
+        Self::within(dataset, None)
+    }
+
+    /// The same, but chunks that cannot be decoded within `memory` are refused before any is.
+    pub fn within(dataset: Dataset, memory: Option<u64>) -> Result<Self> {
         let stack = Self::unread(dataset)?;
+        check_unit_fits(&stack, memory)?;
         // The very last row is read, so that a file that was cut short fails before any work.
         let [frames, rows, _] = stack.shape;
         let mut last_row = Aligned::new(stack.row_bytes())?;

@@ -3,6 +3,7 @@
 use sinoray_core::{Layout, Remark};
 
 use super::exchange_references::{self, Places};
+use super::exchange_unused;
 use super::names::parent;
 use super::reader::ScanReader;
 use crate::format::reordered::AxisOrder;
@@ -15,6 +16,7 @@ use crate::text::units::{AngleUnit, centimetres, kilo_electronvolts, seconds, sp
 // These are the places under `measurement/instrument` where writers keep each quantity, the best first.
 const SAMPLE_PIXEL_SIZE: &[&str] = &[
     "detection_system/objective/resolution",
+    "detection_system/resolution",
     "objective/resolution",
     "detector/actual_pixel_size_x",
     "detector/x_actual_pixel_size",
@@ -22,28 +24,41 @@ const SAMPLE_PIXEL_SIZE: &[&str] = &[
 const CAMERA_PIXEL_SIZE: &[&str] = &["detector/pixel_size", "detector/pixel_size_x", "detector/x_pixel_size"];
 const MAGNIFICATION: &[&str] = &[
     "detection_system/objective/magnification",
+    "detection_system/objective/camera_objective",
     "objective/magnification",
     "detector/objective/magnification",
 ];
 const ENERGY: &[&str] = &["monochromator/energy"];
-const DISTANCE: &[&str] = &["detector_motor_stack/setup/z", "sample/detector_distance"];
+const DISTANCE: &[&str] = &[
+    "detector_motor_stack/setup/z",
+    "sample_motor_stack/detector_distance",
+    "sample/detector_distance",
+    "camera/setup/camera_distance",
+];
 
-/// The first angle, the step and the number of views, under `process/acquisition`.
-const EVEN_ANGLES: [[&str; 3]; 3] = [
+/// The groups that say how a scan was taken. Older files have the second.
+const ACQUISITION: [&str; 2] = ["process/acquisition", "measurement/instrument/acquisition"];
+/// The first angle, the step and the number of views, under such a group.
+const EVEN_ANGLES: [[&str; 3]; 4] = [
     ["rotation/rotation_start", "rotation/rotation_step", "rotation/num_angles"],
     ["rotation/start", "rotation/step", "rotation/num_angles"],
     ["setup/rotation_start_angle", "setup/angular_step", "setup/number_of_projections"],
+    ["rotation_start_angle", "angular_step", "number_of_projections"],
 ];
 
 /// Reads what goes with the projections in `group`, whose axes the file may say are in this `order`.
 pub(super) fn read(reader: &mut ScanReader<'_>, group: &str, order: Option<AxisOrder>) {
     let instrument = format!("{}/measurement/instrument", parent(group));
-    let acquisition = format!("{}/process/acquisition", parent(group));
+    let acquisition = reader.first_present(ACQUISITION.map(|name| format!("{}/{name}", parent(group))));
     let views = reader.contents.view_axis_length(reader.contents.layout.unwrap_or(Layout::Projections));
     reader.contents.summary = format!("Data Exchange HDF5, {group}/data");
     let theta = format!("{group}/theta");
+    // The encoder's list may cover flats and darks too, and then nothing says which entries are the views'.
+    let encoder = format!("{acquisition}/image_theta");
     if reader.file.has(&theta) {
         reader.read_angles(&theta);
+    } else if reader.list(&encoder).is_some_and(|(angles, _)| angles.len() == views) {
+        reader.read_angles(&encoder);
     }
     if matches!(reader.contents.angles, Ok(None)) {
         reader.contents.angles = Ok(even_angles(reader, &acquisition, views));
@@ -55,12 +70,7 @@ pub(super) fn read(reader: &mut ScanReader<'_>, group: &str, order: Option<AxisO
     read_exposures(reader, &instrument, &acquisition, views);
     reader.contents.metadata = read_metadata(reader, &instrument);
     reader.contents.metadata.half_tomo = reader.switch(&format!("{acquisition}/flip_stitch"));
-    if reader
-        .text(&format!("{acquisition}/scan_type"))
-        .is_some_and(|kind| kind.eq_ignore_ascii_case("helical"))
-    {
-        reader.warn("the scan is helical, but the sample is taken to stay at one height".into());
-    }
+    exchange_unused::warn(reader, &instrument, &acquisition, views);
 }
 
 /// The angles that a stored start and step make. Their number is the file's own if it has one, so
@@ -87,8 +97,15 @@ fn even_angles(reader: &mut ScanReader<'_>, acquisition: &str, views: usize) -> 
 /// The flats' own time counts unless the file says that they had the projections'.
 fn read_exposures(reader: &mut ScanReader<'_>, instrument: &str, acquisition: &str, views: usize) {
     let name_of_views = format!("{instrument}/detector/exposure_time");
-    let name_of_flats = format!("{acquisition}/flat_fields/flat_exposure_time");
-    let switch = format!("{acquisition}/flat_fields/different_flat_exposure");
+    let name_of_flats = reader.first_present([
+        format!("{acquisition}/flat_fields/flat_exposure_time"),
+        format!("{instrument}/detector/exposure_time_flat"),
+        format!("{instrument}/detector/brightfield_exposure_time"),
+    ]);
+    let switch = reader.first_present([
+        format!("{acquisition}/flat_fields/different_flat_exposure"),
+        format!("{instrument}/detector/different_flat_exposure"),
+    ]);
     let flats_differ = !reader.file.has(&switch)
         || reader.switch(&switch)
         || reader.text(&switch).is_some_and(|word| word.eq_ignore_ascii_case("different"));

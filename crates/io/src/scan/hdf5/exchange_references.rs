@@ -35,10 +35,14 @@ pub(super) fn read(reader: &mut ScanReader<'_>, places: &Places<'_>, role: Role)
         Role::Dark => ("dark", "dark"),
     };
     let name = format!("{}/data_{colour}", places.group);
-    let settings = format!("{}/{kind}_fields/{kind}_field", places.acquisition);
-    let mode = reader.text(&format!("{settings}_mode")).unwrap_or_default().to_lowercase();
+    let settings = format!("{}/{kind}_fields", places.acquisition);
+    // Newer files have the short names.
+    let setting = |name| {
+        reader.first_present([format!("{settings}/{kind}_field_{name}"), format!("{settings}/{name}")])
+    };
+    let mode = reader.text(&setting("mode")).unwrap_or_default().to_lowercase();
     // The value is 0 unless somebody entered one.
-    let constant = reader.number(&format!("{settings}_value")).filter(|&value| value > 0.0);
+    let constant = reader.number(&setting("value")).filter(|&value| value > 0.0);
     reader.contents.constants[role] = constant;
 
     let mut references = ReferenceFrames::default();
@@ -86,7 +90,7 @@ fn open_stack(
     if dataset.count() == 0 {
         return Ok(None);
     }
-    let frames = DatasetFrames::new(dataset)?;
+    let frames = DatasetFrames::within(dataset, reader.memory)?;
     reader.contents.files.extend_from_slice(&frames.dataset.files);
     let [first, second, _] = frames.shape();
     let [data_first, data_second, _] = reader.contents.frames.shape();

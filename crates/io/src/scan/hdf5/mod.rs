@@ -3,6 +3,7 @@
 mod axes;
 mod exchange;
 mod exchange_references;
+mod exchange_unused;
 mod find;
 mod names;
 mod nexus;
@@ -21,13 +22,13 @@ use crate::format::hdf5::{DatasetFrames, Hdf5};
 use crate::format::reordered::{AS_STORED, ROWS_AS_FRAMES, reordered};
 
 /// `chosen` is the dataset of the projections, or a group in which to look for it.
-pub(super) fn open(path: &Path, chosen: Option<&str>) -> Result<Contents> {
+pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     let file = Hdf5::open(path)?;
     let start = format!("/{}", chosen.unwrap_or("").trim_matches('/'));
     let data =
         if file.is_group(&start) { find::find_data(&file, start.trim_end_matches('/'))? } else { start };
 
-    let frames = DatasetFrames::new(file.dataset(&data)?)?;
+    let frames = DatasetFrames::within(file.dataset(&data)?, memory)?;
     let dimensions = frames.axes().len();
     let files = frames.dataset.files.clone();
     let is_column_major = frames.dataset.attribute("MATLAB_class").is_some();
@@ -47,7 +48,7 @@ pub(super) fn open(path: &Path, chosen: Option<&str>) -> Result<Contents> {
     contents.is_column_major = is_column_major;
     contents.adjustments.axes_are_reordered = order != AS_STORED;
 
-    let mut reader = ScanReader { file: &file, contents };
+    let mut reader = ScanReader { file: &file, contents, memory };
     if is_cone_beam {
         reader.warn(format!("{data} is of a cone beam, but it is taken for a parallel one"));
     }

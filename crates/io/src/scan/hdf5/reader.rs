@@ -11,6 +11,8 @@ use crate::text::units::AngleUnit;
 pub(super) struct ScanReader<'a> {
     pub file: &'a Hdf5,
     pub contents: Contents,
+    /// The budget that the user gave, if any.
+    pub memory: Option<u64>,
 }
 
 /// The first value of a dataset, if it can be read as a number.
@@ -30,6 +32,11 @@ impl ScanReader<'_> {
     /// Says that something which the file states is not applied.
     pub fn warn(&mut self, text: String) {
         self.contents.remarks.push(Remark::warning(WarningCode::MetadataIgnored, text));
+    }
+
+    /// The first of some names that the file has, or else the first of all.
+    pub fn first_present<const N: usize>(&self, names: [String; N]) -> String {
+        names.iter().find(|name| self.file.has(name)).unwrap_or(&names[0]).clone()
     }
 
     /// The first value of a dataset, if it has one that is finite.
