@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use sinoray_core::{Error, Result};
 
 use super::driver::{Loss, ReadRows, Store};
+use super::tmpfs::TmpfsWriter;
 use super::work_paths::WorkPaths;
 use crate::disk::{copy_permissions, file_length, make_writable, remove_if_there, rename};
 use crate::record::Description;
@@ -76,6 +77,7 @@ pub(super) trait Envelope: Send + Sync {
 struct ContiguousStore {
     envelope: &'static dyn Envelope,
     partial: ContiguousFile,
+    tmpfs: Option<TmpfsWriter>,
     target: PathBuf,
 }
 
@@ -106,7 +108,8 @@ pub(super) fn open(
         let cause = "it is shorter than its resume record says; start again with `overwrite=true`";
         return Err(Error::file(path, cause));
     }
-    Ok(Box::new(ContiguousStore { envelope, partial, target: paths.target.clone() }))
+    let tmpfs = TmpfsWriter::new(&partial.file, start + description.bytes());
+    Ok(Box::new(ContiguousStore { envelope, partial, tmpfs, target: paths.target.clone() }))
 }
 
 /// A loss, if the file is too short for values that begin at `start`.
@@ -131,7 +134,9 @@ impl Store for ContiguousStore {
     }
 
     fn write(&self, slice: usize, row: usize, bytes: &[u8]) -> Result<()> {
-        self.partial.write_at(bytes, self.partial.offset(slice, row))
+        let offset = self.partial.offset(slice, row);
+        let written = self.tmpfs.as_ref().map_or(0, |tmpfs| tmpfs.write(&self.partial.file, bytes, offset));
+        self.partial.write_at(&bytes[written..], offset + written as u64)
     }
 
     fn flush(&self) -> Result<()> {

@@ -11,6 +11,8 @@ mod npy;
 mod raw_scan;
 mod shards;
 mod tiff;
+#[cfg_attr(not(target_os = "linux"), path = "tmpfs/absent.rs")]
+mod tmpfs;
 mod work_paths;
 
 use std::path::Path;
