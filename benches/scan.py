@@ -2,9 +2,13 @@
 
 The standard scan is 1800 views of 2048 × 2048 uint16 in one contiguous HDF5 dataset, with 10 flats
 and 10 darks. It and the outputs go to --folder, which should be a tmpfs with 70 GB free.
+
+The case `disk` needs --disk, a folder on a real disk. It reads a copy of the scan there from a cold
+cache, and is timed until its output is synced. If the disk is too small, it has fewer rows and says so.
 """
 
 import argparse
+import copy
 import json
 import os
 import shutil
@@ -51,11 +55,42 @@ file_format = tiff
 """
 
 
+def drop_from_cache(path: Path) -> None:
+    """Only pages that are on the disk can be dropped."""
+    os.sync()
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def plain_copy(source: Path, target: Path, written: int) -> float:
+    """Seconds to read one file while another of `written` bytes is written and synced."""
+    piece = os.urandom(16 << 20)
+
+    def read() -> None:
+        buffer = bytearray(len(piece))
+        with source.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor() as pool, target.open("wb") as file:
+        reading = pool.submit(read)
+        for offset in range(0, written, len(piece)):
+            file.write(piece[: written - offset])
+        file.flush()
+        os.sync()
+        reading.result()
+    return time.perf_counter() - start
+
+
 class Bench:
+    waits_for_disk = False
+
     def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
         self.sinoray, self.folder = binary("sinoray", arguments.binaries), folder
         self.width: int = arguments.width
         self.patience: float = arguments.patience
+        self.disk: Path | None = arguments.disk
         self.views, self.center = self.width * 1800 // 2048, self.width / 2 + 3.25
         self.scan, self.output = folder / "scan.nx", folder / "volume"
         band = folder / "band.h5"
@@ -80,7 +115,9 @@ class Bench:
     def frame(self, index: int) -> Frames:
         return np.tile(self.band[index], (self.width // BAND, 1))
 
-    def write_scan(self, path: Path, storage: Row, fill: Callable[[h5py.Dataset], None]) -> None:
+    def write_scan(
+        self, path: Path, storage: Row, fill: Callable[[h5py.Dataset], None], rows: int | None = None
+    ) -> None:
         """NXtomo, which both programs read."""
         with h5py.File(path, "w") as file:
             entry = file.create_group("entry")
@@ -93,7 +130,7 @@ class Bench:
             angles = np.r_[np.zeros(2 * REFERENCES), np.arange(self.views) * 180 / self.views]
             for name, (value, units) in (METADATA | {"sample/rotation_angle": (angles, "degree")}).items():
                 entry.create_dataset(name, data=value).attrs["units"] = units
-            shape = (len(keys), self.width, self.width)
+            shape = (len(keys), rows or self.width, self.width)
             fill(entry.create_dataset("instrument/detector/data", shape, "u2", **storage))
 
     def fill_contiguous(self, data: h5py.Dataset) -> None:
@@ -120,6 +157,38 @@ class Bench:
         self.write_scan(path, {"chunks": (1, self.width, self.width), **hdf5plugin.Bitshuffle()}, fill)
         return path
 
+    def on_disk(self) -> Row:
+        """The scan and its folder of slices on a disk, beside a plain copy of as many bytes."""
+        if self.disk is None:
+            return {"not_run": "it needs --disk"}
+        row_bytes = 2 * len(self.band) * self.width + 4 * self.width**2
+        fitting = int(0.9 * shutil.disk_usage(self.disk).free / row_bytes)
+        rows = min(self.width, fitting // BAND * BAND)
+        if rows == 0:
+            return {"not_run": f"{self.disk} is full"}
+
+        def fill(data: h5py.Dataset) -> None:
+            for index in range(len(data)):
+                data[index] = self.frame(index)[:rows]
+
+        with tempfile.TemporaryDirectory(dir=self.disk) as name:
+            there = copy.copy(self)
+            there.scan = Path(name) / "scan.nx"
+            there.output = Path(name) / "volume"
+            there.waits_for_disk = True
+            self.write_scan(there.scan, {}, fill, rows)
+            drop_from_cache(there.scan)
+            row = there.recon()
+            drop_from_cache(there.scan)
+            written = 4 * rows * self.width**2
+            return row | {
+                "rows": rows,
+                "rows_of_the_standard_scan": self.width,
+                "bytes_read": there.scan.stat().st_size,
+                "bytes_written": written,
+                "copy_seconds": plain_copy(there.scan, Path(name) / "copy", written),
+            }
+
     def timed(self, command: list[str], check: Callable[[str], float] | None = None) -> Row:
         """Wall time and peak resident memory."""
         with tempfile.TemporaryFile("a+") as out:
@@ -140,6 +209,8 @@ class Bench:
                         file=out,
                         flush=True,
                     )
+            if self.waits_for_disk:
+                os.sync()
             row: Row = {"seconds": time.perf_counter() - start, "peak_host_memory": peak}
             out.seek(0)
             last = (out.read().strip().splitlines() or [""])[-1]
@@ -155,9 +226,10 @@ class Bench:
         return row
 
     def clear_outputs(self) -> None:
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(os.remove, [path for path in self.output.rglob("*") if path.is_file()]))
-        shutil.rmtree(self.output, ignore_errors=True)
+        for folder in (self.output, self.output.with_suffix(".h5.parts")):
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(os.remove, [path for path in folder.rglob("*") if path.is_file()]))
+            shutil.rmtree(folder, ignore_errors=True)
         self.output.with_suffix(".h5").unlink(missing_ok=True)
         (self.folder / "bitshuffle.nx").unlink(missing_ok=True)
 
@@ -198,6 +270,8 @@ CASES: dict[str, Callable[[Bench], Row]] = {
     "tenth-of-the-rows": lambda bench: bench.recon("--rows", f":{bench.width // 10 // BAND * BAND}"),
     "small-memory": lambda bench: bench.recon("--memory", "256M", "--gpu-memory", "2G"),
     "hdf5": lambda bench: bench.recon(suffix=".h5"),
+    "hdf5-parts": lambda bench: bench.recon("--parts", suffix=".h5"),
+    "disk": lambda bench: bench.on_disk(),
     "bitshuffle": lambda bench: bench.recon(scan=bench.compressed_scan()),
     "auto-center": lambda bench: bench.median_of_three("--center", "auto", plain=False),
     "all-steps": lambda bench: bench.recon(*ALL_STEPS, plain=False),
@@ -214,6 +288,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--folder", type=Path, default=Path("/dev/shm"))
+    parser.add_argument("--disk", type=Path, help="a folder on a real disk, for the case disk")
     parser.add_argument("--width", type=int, default=2048, help="a multiple of 256")
     parser.add_argument("--patience", type=float, default=3600, help="seconds before a run is stopped")
     parser.add_argument("--binaries", type=Path, help="a folder from scripts/gpu-tests build")

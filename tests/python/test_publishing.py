@@ -101,6 +101,27 @@ def test_a_killed_run_leaves_no_mix_and_resumes(output, overwrite):
         assert output.contents() == expected, step
 
 
+@pytest.mark.parametrize("name", ["v.h5"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(None, ["--parts"]), ([], ["--parts"]), (["--parts", "--rows", ":5"], ["--parts"]), (["--parts"], [])],
+)
+def test_a_killed_run_never_mixes_parts_and_resumes(output, old, new):
+    run(*output.recon, *NEW, *new)
+    expected = output.contents()
+    allowed = [expected[0]]
+    output.clear()
+    if old is not None:
+        run(*output.recon, *OLD, *old)
+        allowed.append(output.contents()[0])
+    for step in output.kills(*output.recon, *NEW, *new, *["--overwrite"] * (old is not None)):
+        # h5py checks nothing, so this shows any mix that is left under the name.
+        assert not output.path.exists() or read_volume(output.path).tobytes() in allowed, step
+        is_unstarted = "replaces" not in "".join(path.read_text() for path in output.folder.glob("*.resume"))
+        run(*output.recon, *NEW, *new, "--resume", *["--overwrite"] * (old is not None and is_unstarted))
+        assert output.contents() == expected, step
+
+
 @pytest.mark.parametrize("name", ["v/"])
 @pytest.mark.parametrize("before", ["nothing", "volume", "shards"])
 def test_a_killed_run_in_a_users_folder_can_be_replaced_by_another(output, before):

@@ -22,7 +22,7 @@ pub(super) struct ContiguousFile {
 }
 
 impl ContiguousFile {
-    fn new(path: &Path, file: File, start: u64, description: &Description) -> Self {
+    pub fn new(path: &Path, file: File, start: u64, description: &Description) -> Self {
         Self {
             path: path.into(),
             file,
@@ -38,7 +38,7 @@ impl ContiguousFile {
         Ok(Box::new(Self::new(path, file, start, description)))
     }
 
-    fn offset(&self, slice: usize, row: usize) -> u64 {
+    pub fn offset(&self, slice: usize, row: usize) -> u64 {
         self.start + (slice * self.slice_bytes + row * self.row_bytes) as u64
     }
 
@@ -46,7 +46,7 @@ impl ContiguousFile {
         self.file.write_all_at(bytes, offset).map_err(|error| Error::io(&self.path, error))
     }
 
-    fn sync(&self) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         self.file.sync_data().map_err(|error| Error::io(&self.path, error))
     }
 }

@@ -1,5 +1,6 @@
 //! What an output format has to provide.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use sinoray_core::Result;
@@ -43,13 +44,28 @@ pub(crate) trait VolumeFormat: Sync {
         None
     }
 
-    /// The files within the target that a new volume may replace or remove.
+    /// The files within the target, or parts beside it, that a new volume may replace or remove.
     fn own_files(&self, _target: &Path) -> Vec<PathBuf> {
         Vec::new()
     }
 
     /// Refuses a volume that would replace other people's files within the target.
     fn check_no_foreign_files(&self, _target: &Path, _description: &Description) -> Result<()> {
+        Ok(())
+    }
+
+    /// Among how many files beside the target it deals out this volume, if it is asked to.
+    fn part_files(&self) -> Option<fn(&Description) -> NonZeroUsize> {
+        None
+    }
+
+    /// The folder beside the target, if that holds parts which are not the target's.
+    fn stray_parts(&self, _target: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    /// Removes an old output that one rename could not replace, because it has parts.
+    fn make_way(&self, _target: &Path) -> Result<()> {
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The fields of a record.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -49,6 +50,9 @@ pub struct Description {
     pub run: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) shard: Option<Membership>,
+    /// How many files beside the output hold its values, if it does not hold them itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) part_files: Option<NonZeroUsize>,
     /// For sinograms, the angles in radians, which an HDF5 file stores beside them.
     #[serde(skip)]
     pub(crate) angles: Option<Vec<f64>>,
@@ -72,6 +76,7 @@ impl Description {
             parameters: BTreeMap::new(),
             run: BTreeMap::new(),
             shard: None,
+            part_files: None,
             angles: None,
         }
     }
@@ -105,6 +110,7 @@ impl Description {
         if let Some(Membership { volume_rows, .. }) = whole.shard.take() {
             whole.shape[0] = volume_rows.len();
             whole.detector_rows = volume_rows;
+            whole.part_files = None;
         }
         whole
     }

@@ -12,7 +12,7 @@ use super::role::Role;
 use super::sinograms::Sinograms;
 use crate::output::Format;
 use crate::record::Description;
-use crate::volume::{check_shards, stored_description};
+use crate::volume::{check_parts, check_shards, stored_description};
 
 /// Slices in any of the formats that scans may have.
 pub struct StoredVolume {
@@ -31,6 +31,9 @@ impl StoredVolume {
         check_shards(input, Format::Folder.driver())?;
         // A file's record describes its volume, and not whichever dataset the user names.
         let description = if dataset.is_none() { stored_description(input) } else { None };
+        if let Some(description) = &description {
+            check_parts(input, description)?;
+        }
         let contents = detect::open(input, dataset.as_deref(), None)?;
         if contents.dimensions < 2 {
             return Err(Error::file(input, "expected a slice or a volume, but the array has one dimension"));

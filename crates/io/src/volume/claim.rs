@@ -140,6 +140,9 @@ impl Claim {
             return Err(Error::file(path, cause));
         }
         let goes_on_replacing = keep_partial && earlier.as_ref().is_some_and(|earlier| earlier.replaces);
+        // Such a run was killed as it published, and may have moved its parts already.
+        let has_all_slices =
+            earlier.as_ref().is_some_and(|earlier| earlier.done == earlier.description.shape[0]);
         let claim = Self {
             format,
             paths,
@@ -153,6 +156,9 @@ impl Claim {
         };
         if !existing.may_overwrite() && !goes_on_replacing {
             claim.check_no_foreign_sidecar()?;
+            if !has_all_slices {
+                check_no_stray_parts(&claim.paths.target, driver)?;
+            }
         }
         Ok(claim)
     }
@@ -190,6 +196,16 @@ impl Drop for Claim {
     }
 }
 
+/// Parts without their master may be those of one that was renamed.
+pub(super) fn check_no_stray_parts(target: &Path, driver: &dyn VolumeFormat) -> Result<()> {
+    match driver.stray_parts(target) {
+        Some(folder) => {
+            Err(Error::file(&folder, "it holds another volume's parts; remove them with `overwrite=true`"))
+        }
+        None => Ok(()),
+    }
+}
+
 fn other_shard_count(folder: &Path, part: Part, others: usize) -> Error {
     let cause = format!(
         "it holds shards of {others}, and this is shard {} of {}. To go on with them, submit all {others} \
@@ -219,6 +235,7 @@ fn touched_paths(paths: &WorkPaths, driver: &dyn VolumeFormat) -> Vec<PathBuf> {
     touched.extend(driver.sidecar(&paths.target));
     touched.extend(driver.sidecar(&paths.partial));
     touched.extend(driver.own_files(&paths.target));
+    touched.extend(driver.own_files(&paths.partial));
     touched.extend(names_in(&paths.partial).into_iter().map(|name| paths.partial.join(name)));
     touched
 }

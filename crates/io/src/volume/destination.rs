@@ -1,5 +1,6 @@
 //! Deciding from which slice on a claimed output is written.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Result};
@@ -8,7 +9,7 @@ use super::claim::{Claim, Existing};
 use super::finished::{check_shards, stored_json};
 use super::resume::RunState;
 use super::writer::VolumeWriter;
-use crate::disk::{folder_of, remove_if_there, replace};
+use crate::disk::{copy_permissions, folder_of, remove_if_there, rename};
 use crate::output::{Format, Loss};
 use crate::record::{Description, Part};
 
@@ -24,17 +25,19 @@ pub enum Opened {
 /// nothing behind.
 pub struct Destination {
     claim: Claim,
+    /// Given if the volume is to be written in parts.
+    count_parts: Option<fn(&Description) -> NonZeroUsize>,
 }
 
 impl Destination {
     /// Checks the path, which decides the [`Format`], before any work is done.
     pub fn claim(path: &Path, existing: Existing, inputs: &[PathBuf]) -> Result<Self> {
-        Ok(Self { claim: Claim::of_volume(path, existing, inputs)? })
+        Ok(Self { claim: Claim::of_volume(path, existing, inputs)?, count_parts: None })
     }
 
     /// The same for one shard of the output, which touches no file of any other.
     pub fn claim_shard(path: &Path, part: Part, existing: Existing, inputs: &[PathBuf]) -> Result<Self> {
-        Ok(Self { claim: Claim::of_shard(path, part, existing, inputs)? })
+        Ok(Self { claim: Claim::of_shard(path, part, existing, inputs)?, count_parts: None })
     }
 
     /// For work that cannot be resumed: its unfinished output is never kept.
@@ -42,6 +45,16 @@ impl Destination {
     pub fn not_resumable(mut self) -> Self {
         self.claim.resumable = false;
         self
+    }
+
+    /// Has an HDF5 output written as a master file over parts, which threads can write at the same
+    /// time. Other formats are refused.
+    pub fn in_parts(mut self) -> Result<Self> {
+        self.count_parts = self.claim.driver().part_files();
+        if self.count_parts.is_none() {
+            return Err(Error::usage("parts", "only an HDF5 output has parts; end `output` in .h5"));
+        }
+        Ok(self)
     }
 
     /// The format that the path asks for.
@@ -55,8 +68,9 @@ impl Destination {
     }
 
     /// Starts or resumes the volume. A resumed one keeps the window that it began with.
-    pub fn open(mut self, description: Description) -> Result<Opened> {
+    pub fn open(mut self, mut description: Description) -> Result<Opened> {
         description.check()?;
+        description.part_files = self.count_parts.map(|count| count(&description));
         let run = self.starting_point(description)?;
         let driver = self.claim.driver();
         // With every slice done, an earlier run was killed as it published, and the target may be half its own.
@@ -81,7 +95,7 @@ impl Destination {
         let may_overwrite = self.claim.existing.may_overwrite();
         let afresh = RunState { description, done: 0, replaces: may_overwrite };
         let Some(earlier) = self.claim.earlier.take() else { return Ok(afresh) };
-        let differences = afresh.description.differences(&earlier.description);
+        let differences = differences(&afresh.description, &earlier.description);
         if !differences.is_empty() {
             let would_lose_slices = earlier.done > 0 && !may_overwrite;
             return if would_lose_slices {
@@ -129,7 +143,7 @@ impl Destination {
             Some(Loss::Values) => return Err("some of its values are missing".into()),
             None => {}
         }
-        let differences = description.differences(&finished);
+        let differences = differences(description, &finished);
         if differences.is_empty() { Ok(finished) } else { Err(differences.join("; ")) }
     }
 
@@ -146,6 +160,19 @@ impl Destination {
         self.claim.resume_file.clear()?;
         remove_if_there(&paths.partial)?;
         write(&paths.partial)?;
-        replace(&paths.partial, &paths.target)
+        copy_permissions(&paths.target, &paths.partial);
+        self.claim.driver().make_way(&paths.target)?;
+        rename(&paths.partial, &paths.target)
     }
+}
+
+/// How an earlier run differs in its values, or in how it stores them. Shards may differ in the latter.
+fn differences(now: &Description, earlier: &Description) -> Vec<String> {
+    let mut differences = now.differences(earlier);
+    match (earlier.part_files, now.part_files) {
+        (Some(_), None) => differences.push("it was written with `parts=true`".into()),
+        (None, Some(_)) => differences.push("it was written without `parts`".into()),
+        _ => {}
+    }
+    differences
 }

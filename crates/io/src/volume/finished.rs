@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use sinoray_core::Result;
+use sinoray_core::{Error, Result};
 
 use super::shards::ShardSet;
-use crate::output::{Format, VolumeFormat};
+use crate::output::{Format, Loss, VolumeFormat};
 use crate::record::{Description, Part};
 
 /// The record of a finished output, or of one shard within it. Where shards are written in place,
@@ -37,6 +37,20 @@ pub(crate) fn check_shards(output: &Path, driver: &dyn VolumeFormat) -> Result<(
 pub(crate) fn stored_description(path: &Path) -> Option<Description> {
     let driver = Format::of(path).ok()?.driver();
     Description::from_json(&stored_json(path, driver, None)?).ok()
+}
+
+/// Refuses a volume in parts of which one is lost, or has been replaced by another volume's.
+pub(crate) fn check_parts(path: &Path, description: &Description) -> Result<()> {
+    if description.part_files.is_none() {
+        return Ok(());
+    }
+    match Format::of(path)?.driver().find_loss(path, description) {
+        Some(Loss::File(name)) => {
+            Err(Error::file(path, format!("its part {name} is missing, damaged or another volume's")))
+        }
+        Some(Loss::Values) => Err(Error::file(path, "it is damaged: it does not refer to its parts")),
+        None => Ok(()),
+    }
 }
 
 /// Whether the path is an output of sinoray's that holds sinograms.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Cancel, Error, Remark, Result, WarningCode};
 
-use super::claim::{Existing, through_link};
+use super::claim::{Existing, check_no_stray_parts, through_link};
 use super::destination::{Destination, Opened};
 use super::finished::stored_description;
 use super::shards::{ShardSet, disagreement};
@@ -56,6 +56,9 @@ pub fn merge(
     if is_in_the_way && !overwrite {
         check_is_whole_volume(output, driver, &set.whole)?;
         return Ok(merged(false));
+    }
+    if !overwrite {
+        check_no_stray_parts(output, driver)?;
     }
     match sharding {
         Sharding::InPlace => Ok(merged(true)),

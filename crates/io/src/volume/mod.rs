@@ -16,7 +16,7 @@ mod writer;
 
 pub use self::claim::Existing;
 pub use self::destination::{Destination, Opened};
-pub(crate) use self::finished::{check_shards, holds_sinograms, stored_description};
+pub(crate) use self::finished::{check_parts, check_shards, holds_sinograms, stored_description};
 pub use self::inputs::check_not_an_input;
 pub use self::merge::{Merged, merge};
 pub use self::writer::VolumeWriter;

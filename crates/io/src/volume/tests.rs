@@ -157,3 +157,31 @@ fn a_raw_scan_is_written_only_where_it_can_be_read_back() {
         }
     }
 }
+
+#[test]
+fn parts_take_slices_in_turn_and_resume() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = output_in(folder.path(), Format::Hdf5);
+    let slices = 70;
+    let open = || {
+        let destination = Destination::claim(&output, Existing::Resume, &[]).unwrap().in_parts().unwrap();
+        writer(destination, Description::new([slices, SHAPE[1], SHAPE[2]]))
+    };
+    let first = open();
+    first.write(0, 0, &values(0..41)).unwrap();
+    first.written_up_to(41).unwrap();
+    drop(first);
+    let second = open();
+    assert_eq!(second.done(), 41);
+    assert!(second.read_slice(37, 1).unwrap().iter().eq(&values(37..38)));
+    second.write(41, 0, &values(41..slices)).unwrap();
+    second.written_up_to(slices).unwrap();
+    second.finish().unwrap();
+
+    let stored = StoredVolume::open(&output, None).unwrap().read(0..slices).unwrap();
+    assert_eq!(stored.as_slice().unwrap(), values(0..slices));
+    let part = StoredVolume::open(&folder.path().join("x.h5.parts/part_01.h5"), None).unwrap();
+    assert_eq!(part.description().unwrap().detector_rows, [1, 33, 65]);
+    assert_eq!(part.read(1..2).unwrap().as_slice().unwrap(), values(33..34));
+    assert_eq!(names_in(folder.path()).len(), 2);
+}

@@ -140,6 +140,7 @@ class FileToFile(Sources, Correcting, Planning, total=False):
     scratch: PathLike | None
     dtype: DTypeLike | None
     window: tuple[float, float] | str | None
+    parts: bool | None
     preview: PathLike | None
     overwrite: bool | None
     resume: bool | None

@@ -70,7 +70,8 @@ fn write(
 ) -> Result<Projected> {
     let geometry = &recipe.geometry;
     let inputs: Vec<_> = volume.files().iter().chain(&recipe.angle_file).cloned().collect();
-    let destination = Destination::claim(&output.path, output.existing, &inputs)?.not_resumable();
+    let destination =
+        output.lay_out(Destination::claim(&output.path, output.existing, &inputs)?)?.not_resumable();
     let operation = Operation::projection(geometry, &running.resources().host_memory(memory))?;
     checks::tell_of_fallback(operation.fallback(), watcher);
 

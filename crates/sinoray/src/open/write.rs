@@ -194,7 +194,7 @@ fn claim(setup: &Setup<'_>, output: &OutputRecipe, preview: Option<Preview<'_>>)
             return Err(already_exists(path));
         }
     }
-    Ok(destination)
+    output.lay_out(destination)
 }
 
 fn write_slices(

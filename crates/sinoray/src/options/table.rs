@@ -255,6 +255,8 @@ options! {
         window: [f64; 2] = values::window, Interval "LO:HI", [],
             "The values that integers span (from a sample of slices)",
             Rule::suits("dtype", |options| options.dtype.is_some_and(|dtype| !dtype.is_float()));
+        parts: bool = values::switch, Switch "", [PROJECT],
+            "Write HDF5 as a master file over parts in FILE.parts/, which threads write in parallel";
         preview: PathBuf = values::path, Path "FILE.png", [],
             "Also write the middle slice as a picture";
         overwrite: bool = values::switch, Switch "", [CENTER, PROJECT],

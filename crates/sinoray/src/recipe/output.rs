@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use sinoray_io::{Description, Existing};
+use sinoray_io::{Description, Destination, Existing};
 
 use super::Record;
 use crate::options::Options;
@@ -37,6 +37,7 @@ impl Encoding {
 pub(crate) struct OutputRecipe {
     pub path: PathBuf,
     pub existing: Existing,
+    pub in_parts: bool,
     pub preview: Option<PathBuf>,
 }
 
@@ -47,7 +48,13 @@ impl OutputRecipe {
         Ok(Self {
             path: options.output.clone().ok_or_else(missing)?,
             existing: Existing::from_flags(options.resume == Some(true), options.overwrite == Some(true)),
+            in_parts: options.parts == Some(true),
             preview: options.preview.clone(),
         })
+    }
+
+    /// Has a claimed output stored as the options ask.
+    pub fn lay_out(&self, destination: Destination) -> Result<Destination> {
+        if self.in_parts { destination.in_parts() } else { Ok(destination) }
     }
 }

@@ -168,6 +168,12 @@ impl Dataset {
         if is_shift { source.is_written(&[from[0] + frame, from[1], from[2]]) } else { Ok(true) }
     }
 
+    /// The file of each mapping of a virtual dataset, in order.
+    pub fn source_files(&self) -> Vec<PathBuf> {
+        let mappings = guarded(&self.path, || self.inner.virtual_mappings()).unwrap_or_default();
+        mappings.iter().map(|mapping| self.source_of(mapping).path).collect()
+    }
+
     pub(super) fn source_of(&self, mapping: &VirtualMapping) -> VirtualSource {
         let path = match first_of_pattern(&mapping.source_file_name).as_str() {
             "." => self.path.clone(),

@@ -9,21 +9,35 @@ use rust_hdf5::{
 
 use super::exchange;
 use super::write::{create_file, set_number, set_text, write_numbers, write_text};
-use crate::output::shards::LinkedShard;
 use crate::record::{Description, StoredType};
 
 pub(super) const VOLUME: &str = "/entry/reconstruction/data";
 pub(super) const RECORD: &str = "/entry/sinoray/parameters/data";
 
-/// Writes all of a file but its values. Without `shards` it leaves room for them, and with `shards`
+/// Another file, whose slices a virtual dataset has as every `step`th from `first_slice` on.
+pub(super) struct SourceFile {
+    /// Its path from the folder of the file that refers to it.
+    pub path: String,
+    pub first_slice: usize,
+    pub step: usize,
+    pub slices: usize,
+}
+
+/// The dataset that holds the values.
+pub(super) fn values_name(description: &Description) -> &'static str {
+    if description.is_of_sinograms() { exchange::DATA } else { VOLUME }
+}
+
+/// Writes all of a file but its values. Without `sources` it leaves room for them, and with `sources`
 /// it refers to theirs.
 pub(super) fn create(
     path: &Path,
     description: &Description,
     stored_type: StoredType,
-    shards: &[LinkedShard],
+    sources: &[SourceFile],
 ) -> Result<H5File> {
-    let values = ValuesDataset { shape: description.shape.map(|length| length as u64), stored_type, shards };
+    let shape = description.shape.map(|length| length as u64);
+    let values = ValuesDataset { name: values_name(description), shape, stored_type, sources };
     let file = create_file(path)?;
     let entry = create_group(&file.root_group(), "entry", "NXentry")?;
     write_record(&entry, description)?;
@@ -84,16 +98,18 @@ fn describe_values(data: &H5Dataset, description: &Description) -> Result<()> {
     Ok(())
 }
 
-/// The dataset `data`, which is virtual if there are shards.
+/// The dataset `data`, which is virtual if there are sources.
 struct ValuesDataset<'a> {
+    /// Its whole name, which is the same in the sources.
+    name: &'static str,
     shape: [u64; 3],
     stored_type: StoredType,
-    shards: &'a [LinkedShard],
+    sources: &'a [SourceFile],
 }
 
 impl ValuesDataset<'_> {
     fn create(&self, group: &H5Group) -> Result<H5Dataset> {
-        // HDF5 reads a lost shard as the fill value, with no error. NaN at least shows.
+        // HDF5 reads a lost source as the fill value, with no error. NaN at least shows.
         match self.stored_type {
             StoredType::F32 => self.create_as(group, f32::hdf5_type(), f32::NAN),
             StoredType::F16 => self.create_as(group, DatatypeMessage::f16_type(), half::f16::NAN.to_bits()),
@@ -104,24 +120,24 @@ impl ValuesDataset<'_> {
 
     fn create_as<T: H5Type>(&self, group: &H5Group, datatype: DatatypeMessage, fill: T) -> Result<H5Dataset> {
         let mut builder = group.new_dataset::<T>().shape(self.shape).datatype(datatype);
-        if self.shards.is_empty() {
+        if self.sources.is_empty() {
             return builder.early_allocation().fill_time(FillTime::Never).create("data");
         }
         let [_, rows, columns] = self.shape;
-        let mut first_slice = 0;
-        for shard in self.shards {
-            let shard_shape = [shard.slices as u64, rows, columns];
+        for source in self.sources {
+            let slices = source.slices as u64;
+            let (blocks, slices_per_block) = if source.step == 1 { (1, slices) } else { (slices, 1) };
             let slab = RegularHyperslab {
-                start: vec![first_slice, 0, 0],
-                stride: vec![1; 3],
-                count: vec![1; 3],
-                block: shard_shape.into(),
+                start: vec![source.first_slice as u64, 0, 0],
+                stride: vec![source.step as u64, 1, 1],
+                count: vec![blocks, 1, 1],
+                block: vec![slices_per_block, rows, columns],
             };
             let place = Selection::Hyperslab { rank: 3, form: Hyperslab::Regular(slab) };
             // HDF5 takes % for the start of a pattern.
-            let source = shard.path.replace('%', "%%");
-            builder = builder.virtual_mapping(place, &source, VOLUME, shard_shape, Selection::All);
-            first_slice += shard.slices as u64;
+            let path = source.path.replace('%', "%%");
+            builder =
+                builder.virtual_mapping(place, &path, self.name, [slices, rows, columns], Selection::All);
         }
         builder.fill_value(fill).create("data")
     }
