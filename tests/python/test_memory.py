@@ -47,6 +47,11 @@ def test_the_rows_that_are_checked_fit_too(tmp_path, base):
     assert peak(scan, "--memory", "48M") < base + 48 * MIB
 
 
+def test_the_buffers_of_decoding_are_given_back(tmp_path, base):
+    scan = noisy_scan(tmp_path / "scan.h5", 300, 128, 1024, compression="lzf", chunks=(1, 128, 1024))
+    assert peak(scan, "--memory", "32M", "--rows", "0:8") < base + 36 * MIB
+
+
 def test_thinned_rows_give_the_same_warning(tmp_path):
     data, flats, darks = raw_scan(rows=3, columns=600, center=300)
     scan = write_exchange(tmp_path / "scan.h5", data, flats // 2 + 50, darks)

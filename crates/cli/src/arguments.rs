@@ -51,5 +51,7 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
         options.set_os(&name, value)?;
     }
     let config = matches.get_one::<PathBuf>("config").map(|path| Options::from_config(path)).transpose()?;
-    Ok(options.or(config.unwrap_or_default()))
+    let options = options.or(config.unwrap_or_default());
+    crate::allocator::keep_within(options.memory);
+    Ok(options)
 }

@@ -1,5 +1,6 @@
 //! The `sinoray` command, as a function. The work is all in the `sinoray` crate.
 
+mod allocator;
 mod arguments;
 mod center;
 mod console;
