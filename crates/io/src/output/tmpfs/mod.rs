@@ -120,7 +120,8 @@ mod tests {
     fn a_page_that_cannot_be_had_raises_no_signal() {
         let file = tempfile::tempfile_in("/dev/shm").unwrap();
         let writer = TmpfsWriter::new(&file, LENGTH as u64).unwrap();
+        // A store beyond the end of a file raises the same signal as one on a full file system.
         file.set_len(0).unwrap();
-        assert_eq!(writer.write(&file, &vec![1; 1 << 20], 0), 0);
+        assert_eq!(writer.write(&file, &vec![1; 300_000], LENGTH as u64 - 300_000), 0);
     }
 }
