@@ -100,6 +100,9 @@ macro_rules! with_view {
 }
 pub(crate) use with_view;
 
+/// The memory that an operation holds after a call, on the host and on all its GPUs.
+pub type HeldBytes = (u64, u64);
+
 /// Runs an operation from one array into another, wherever they are.
 pub fn apply(
     py: Python<'_>,
@@ -107,20 +110,21 @@ pub fn apply(
     input: &Bound<'_, PyAny>,
     output: &Bound<'_, PyAny>,
     listener: &Listener,
-) -> PyResult<()> {
+) -> PyResult<HeldBytes> {
     let samples = input.getattr("shape")?.extract::<[usize; 3]>()?.iter().product();
-    let finish = |report: Report, watcher: &mut Watcher<'_>| tell_of_samples(&report, samples, watcher);
+    let finish = |report: Report, watcher: &mut Watcher<'_>| {
+        tell_of_samples(&report, samples, watcher);
+        (operation.held_host_bytes(), report.gpu_memory * operation.devices().count() as u64)
+    };
     if let Some([input, output]) = on_gpu(input, output)? {
         return watch(py, None, listener, |watcher, cancel| {
             let job = Job::new().cancel(cancel.clone());
-            finish(operation.stack_on_device_with(input.stack()?, output.floats()?, job)?, watcher);
-            Ok(())
+            Ok(finish(operation.stack_on_device_with(input.stack()?, output.floats()?, job)?, watcher))
         });
     }
     let output = write::<f32, Ix3>(output)?;
     with_view!(input, input => watch(py, None, listener, |watcher, cancel| {
-        finish(operation.stack_with(input, output, Job::new().cancel(cancel.clone()))?, watcher);
-        Ok(())
+        Ok(finish(operation.stack_with(input, output, Job::new().cancel(cancel.clone()))?, watcher))
     }))
 }
 

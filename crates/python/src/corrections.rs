@@ -64,7 +64,7 @@ impl Correction {
         raw: &Bound<'_, PyAny>,
         output: &Bound<'_, PyAny>,
         listener: Listener,
-    ) -> PyResult<()> {
+    ) -> PyResult<arrays::HeldBytes> {
         // Only now is it known where the work runs: raw data follows an output that is on a GPU.
         let operation = arrays::inspect(py, raw, &listener, |raw, device, _| {
             Operation::correction(

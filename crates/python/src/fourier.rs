@@ -46,7 +46,7 @@ impl Projector {
         input: &Bound<'_, PyAny>,
         output: &Bound<'_, PyAny>,
         listener: Listener,
-    ) -> PyResult<()> {
+    ) -> PyResult<arrays::HeldBytes> {
         arrays::apply(py, &self.operation, input, output, &listener)
     }
 }

@@ -32,7 +32,7 @@ mod _native {
     #[pymodule_export]
     use crate::options::{OptionRow, option_table};
     #[pymodule_export]
-    use crate::plan::{Geometry, Plan, filter};
+    use crate::plan::{Filter, Geometry, Plan};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,9 +1,9 @@
 //! Reconstruction, and the filter alone.
 
 use pyo3::prelude::*;
-use sinoray::NonFinite;
 use sinoray::arrays::Response;
 use sinoray::device::Device;
+use sinoray::{NonFinite, Operation};
 
 use crate::arrays;
 use crate::options::PyOptions;
@@ -100,24 +100,40 @@ impl Plan {
         input: &Bound<'_, PyAny>,
         output: &Bound<'_, PyAny>,
         listener: Listener,
-    ) -> PyResult<()> {
+    ) -> PyResult<arrays::HeldBytes> {
         arrays::apply(py, self.plan.operation(), input, output, &listener)
     }
 }
 
-#[pyfunction]
-pub fn filter(
-    py: Python<'_>,
-    input: &Bound<'_, PyAny>,
-    output: &Bound<'_, PyAny>,
-    response: Response,
-    repair: bool,
-    options: PyOptions,
-    listener: Listener,
-) -> PyResult<()> {
-    let operation = arrays::inspect(py, input, &listener, |stack, device, _| {
-        let [_, views, columns] = stack.shape();
-        sinoray::arrays::filtering([views, columns], response, policy(repair), &options.0, device)
-    })?;
-    arrays::apply(py, &operation, input, output, &listener)
+#[pyclass(frozen)]
+pub struct Filter(Operation);
+
+#[pymethods]
+impl Filter {
+    /// `gpu` is the one that holds the data, if one does.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        shape: [usize; 2],
+        gpu: Option<usize>,
+        response: Response,
+        repair: bool,
+        options: PyOptions,
+        listener: Listener,
+    ) -> PyResult<Self> {
+        watch(py, None, &listener, |_, _| {
+            let device = gpu.map(Device::open).transpose()?;
+            sinoray::arrays::filtering(shape, response, policy(repair), &options.0, device).map(Self)
+        })
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        input: &Bound<'_, PyAny>,
+        output: &Bound<'_, PyAny>,
+        listener: Listener,
+    ) -> PyResult<arrays::HeldBytes> {
+        arrays::apply(py, &self.0, input, output, &listener)
+    }
 }

@@ -92,6 +92,16 @@ impl Operation {
         self.fallback.as_ref()
     }
 
+    /// The tables and buffers that it keeps for work on the CPU, in bytes.
+    #[doc(hidden)]
+    pub fn held_host_bytes(&self) -> u64 {
+        let held = |engine: &Engine| match engine {
+            Engine::Cpu(engine) => engine.held_bytes(),
+            Engine::Cuda(_) => 0,
+        };
+        self.engines.iter().map(held).sum()
+    }
+
     /// Runs on arrays in host memory, of any strides. Values are rounded to the output's type.
     pub fn stack_with<'a, 'b, T: Sample, U: Sample>(
         &self,

@@ -15,6 +15,7 @@ from ._corrections import correct
 from ._files import Summary, merge, reconstruct
 from ._fourier import Nufft, Projector, project
 from ._gpu import DeviceArray
+from ._kept_plans import free_plans
 from ._notes import SinorayWarning
 from ._reconstruction import Reconstructor, backproject, fbp, filter_sinogram
 from ._scan import Scan, read_scan
@@ -34,6 +35,7 @@ __all__ = [
     "fbp",
     "filter_sinogram",
     "find_center",
+    "free_plans",
     "merge",
     "nabu",
     "project",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import _gpu
 from ._gpu import OnGpu
+from ._kept_plans import making_room
 from ._notes import warn
 
 #: A NumPy, CuPy or PyTorch array, or anything that can be converted to or shared like one.
@@ -131,6 +132,15 @@ class Input:
         dtype: np.dtype[Any] = REAL,
     ) -> Array:
         """Calls ``work(input, output)`` for a batch of results of this shape, and returns them."""
+        return making_room(lambda: self._transform(work, shape, out, dtype))
+
+    def _transform(
+        self,
+        work: Callable[[Native, Native], object],
+        shape: tuple[int, ...],
+        out: Array | None,
+        dtype: np.dtype[Any],
+    ) -> Array:
         source = self.batch
         shape = shape[1:] if self.single else shape
         if out is None:
@@ -140,7 +150,7 @@ class Input:
             )
         target = as_output(out, shape, dtype)
         if isinstance(source, OnGpu) and not isinstance(target, OnGpu):
-            target[...] = self.transform(
+            target[...] = self._transform(
                 work, (1, *shape) if self.single else shape, _gpu.DeviceArray(shape, dtype, source.gpu), dtype
             ).get()
             return out

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._kept_plans import free_plans
 from ._notes import Listener
 from ._options import FileToFile, PathLike, encode, given
 
@@ -52,6 +53,8 @@ def reconstruct(
     Ctrl-C, stops the run, and ``resume=True`` then keeps the finished slices. For a folder, give a
     string that ends in ``/``, or a name without an extension.
     """
+    # A run cannot simply be tried again if memory runs out, so it gets all there is from the start.
+    free_plans()
     return Summary(
         **_native.reconstruct(
             scan, encode(given(options, FileToFile) | {"output": output}), Listener(progress)

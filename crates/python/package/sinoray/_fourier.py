@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _geometry, _native
 from ._arrays import COMPLEX, Array, Input, small
 from ._gpu import DeviceArray
+from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
 from ._options import Projecting, Running, encode, given
 from ._per_process import PerProcess
@@ -17,6 +18,19 @@ from ._types import Complexes, Floats, OnHost, Other, Out
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def projector_arguments(
+    shape: tuple[int, int], angles: ArrayLike | None, center: float | None, options: dict[str, Any]
+) -> tuple[Any, ...]:
+    """All that decides a native projector, as plain values that no caller can change afterwards."""
+    options["size"] = _geometry.pair(shape, "the shape")
+    if angles is None and "views" not in options:
+        raise TypeError("give the angles, or their number as views")
+    views = options.pop("views") if "views" in options else small(angles, "angles").size
+    sinogram_shape = _geometry.pair((views, options.pop("width", shape[1])), "the shape")
+    extras = _geometry.take_extras(angles, options)
+    return sinogram_shape, extras, encode(options | {"center": center})
 
 
 class Projector:
@@ -41,16 +55,8 @@ class Projector:
         center: float | None = None,
         **options: Unpack[Projecting],
     ) -> None:
-        chosen = given(options, Projecting)
-        chosen["size"] = _geometry.pair(shape, "the shape")
-        if angles is None and "views" not in chosen:
-            raise TypeError("give the angles, or their number as views")
-        views = chosen.pop("views") if "views" in chosen else small(angles, "angles").size
-        sinogram_shape = _geometry.pair((views, chosen.pop("width", shape[1])), "the shape")
-        extras = _geometry.take_extras(angles, chosen)
-        self._plan = PerProcess(
-            _native.Projector, sinogram_shape, extras, encode(chosen | {"center": center})
-        )
+        arguments = projector_arguments(shape, angles, center, given(options, Projecting))
+        self._plan = PerProcess(_native.Projector, *arguments)
 
     @property
     def sinogram_shape(self) -> tuple[int, int]:
@@ -70,9 +76,7 @@ class Projector:
     def __call__(self, volume: object, out: Out) -> Out: ...
     def __call__(self, volume: Array, out: Array | None = None) -> Array:
         """Projects ``rows × columns`` to float32 ``views × columns``, or a stack of them to a stack."""
-        return self._apply(Input.real(volume, "the volume"), out)
-
-    def _apply(self, slices: Input, out: Array | None) -> Array:
+        slices = Input.real(volume, "the volume")
         count = slices.expect(self._plan.get().geometry.slice_shape, "slice").batch.shape[0]
         return slices.transform(
             lambda source, target: self._plan.get().run(source, target, Listener()),
@@ -125,8 +129,13 @@ def project(
     chosen = given(options, Projecting)
     if (gpu := slices.gpu(out)) is not None:
         chosen = {"gpus": gpu, "backend": "cuda"} | chosen
-    _, rows, columns = slices.batch.shape
-    return Projector((rows, columns), angles, center, **chosen)._apply(slices, out)
+    count, rows, columns = slices.batch.shape
+
+    def apply(plan: KeptPlan[_native.Projector]) -> Array:
+        return slices.transform(plan.run, (count, *plan.native.geometry.sinogram_shape), out)
+
+    arguments = projector_arguments((rows, columns), angles, center, chosen)
+    return with_kept_plan(_native.Projector, arguments, count, apply)
 
 
 class Nufft:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import small
 from ._notes import warn
@@ -40,25 +40,30 @@ def switch(options: dict[str, Any], name: str) -> bool | None:
     return None if value is None else bool(value)
 
 
-def one_for_each_view(values: ArrayLike | None, name: str) -> list[float] | None:
-    if values is None:
-        return None
+def array_of_views(values: ArrayLike, name: str) -> NDArray[np.float64]:
     array = small(values, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must have one dimension, but has shape {array.shape}")
-    return [float(value) for value in array.tolist()]
+    return array.astype(np.float64)
+
+
+def one_for_each_view(values: ArrayLike | None, name: str) -> list[float] | None:
+    return None if values is None else array_of_views(values, name).tolist()
 
 
 def radians(angles: ArrayLike | None, unit: str | None) -> list[float] | None:
-    values = one_for_each_view(angles, "angles")
     if unit not in (None, "rad", "deg"):
         raise ValueError(f"angle_unit: expected deg or rad, but it is {unit!r}")
-    if values and unit is None and (span := max(values) - min(values)) > 3 * math.pi:
+    if angles is None:
+        return None
+    values = array_of_views(angles, "angles")
+    if values.size and unit is None and (span := float(values.max()) - float(values.min())) > 3 * math.pi:
         text = (
             f"the angles span {span:.4g} and are taken as radians; say which with angle_unit='deg' or 'rad'"
         )
         warn(text, "angle-unit")
-    return np.radians(values).tolist() if values and unit == "deg" else values
+    floats: list[float] = (np.radians(values) if unit == "deg" else values).tolist()
+    return floats
 
 
 def take_extras(angles: ArrayLike | None, options: dict[str, Any]) -> Extras:

@@ -11,6 +11,8 @@ from ._options import PathLike
 
 _Options: TypeAlias = list[tuple[str, str]]
 _Response: TypeAlias = list[complex] | None
+#: The memory that a plan holds after a call, on the host and on all its GPUs.
+_HeldBytes: TypeAlias = tuple[int, int]
 
 VERSION: str
 
@@ -40,7 +42,7 @@ class Plan:
         options: _Options,
         listener: Listener,
     ) -> None: ...
-    def run(self, input: Native, output: Native, listener: Listener) -> None: ...
+    def run(self, input: Native, output: Native, listener: Listener) -> _HeldBytes: ...
 
 class Projector:
     geometry: Geometry
@@ -48,7 +50,19 @@ class Projector:
     def __init__(
         self, shape: tuple[int, int], extras: Extras, options: _Options, listener: Listener
     ) -> None: ...
-    def run(self, input: Native, output: Native, listener: Listener) -> None: ...
+    def run(self, input: Native, output: Native, listener: Listener) -> _HeldBytes: ...
+
+class Filter:
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        gpu: int | None,
+        response: _Response,
+        repair: bool,
+        options: _Options,
+        listener: Listener,
+    ) -> None: ...
+    def run(self, input: Native, output: Native, listener: Listener) -> _HeldBytes: ...
 
 class Nufft:
     gpus: list[int]
@@ -78,7 +92,7 @@ class Correction:
         options: _Options,
         listener: Listener,
     ) -> None: ...
-    def run(self, raw: Native, output: Native, listener: Listener) -> None: ...
+    def run(self, raw: Native, output: Native, listener: Listener) -> _HeldBytes: ...
 
 class GpuMemory:
     address: int
@@ -91,9 +105,6 @@ def bands(
     detector_shape: tuple[int, int, int], rows: list[int], options: _Options
 ) -> list[tuple[int, int, list[int]]]: ...
 def command(arguments: list[str]) -> int: ...
-def filter(
-    input: Native, output: Native, response: _Response, repair: bool, options: _Options, listener: Listener
-) -> None: ...
 def find_center(
     sinograms: Native, angles: list[float] | None, options: _Options, listener: Listener
 ) -> float: ...

@@ -45,6 +45,28 @@ class Listener:
         warn(text, code)
 
 
+class Recorder(Listener):
+    """Holds events back, so that they can be told each time that the work is used."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Each text with its code, if it is a warning.
+        self.events: list[tuple[str, str | None]] = []
+
+    def info(self, text: str) -> None:
+        self.events.append((text, None))
+
+    def warning(self, text: str, code: str) -> None:
+        self.events.append((text, code))
+
+    def replay(self) -> None:
+        for text, code in self.events:
+            if code is None:
+                log.info("%s", text)
+            else:
+                warn(text, code)
+
+
 class Silent(Listener):
     """For work that is done again, since what there was to say has been said."""
 

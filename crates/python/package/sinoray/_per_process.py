@@ -6,6 +6,7 @@ import os
 from typing import Any, Generic, TypeVar
 
 from . import _cufft, _native
+from ._kept_plans import making_room
 from ._notes import Listener, Silent
 
 T = TypeVar("T")
@@ -21,7 +22,8 @@ class PerProcess(Generic[T]):
         self._make(Listener())
 
     def _make(self, listener: Listener) -> None:
-        self._made[os.getpid()] = getattr(_native, self._kind)(*self._arguments, listener)
+        kind = getattr(_native, self._kind)
+        self._made[os.getpid()] = making_room(lambda: kind(*self._arguments, listener))
 
     def get(self) -> T:
         if os.getpid() not in self._made:

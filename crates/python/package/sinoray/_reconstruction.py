@@ -11,6 +11,7 @@ from . import _geometry, _native
 from ._arrays import Array, Input, check_layout, small
 from ._center import center_of_volume, find_in, scan_angles
 from ._gpu import DeviceArray
+from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
 from ._options import Correcting, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
 from ._per_process import PerProcess
@@ -42,18 +43,13 @@ def only(options: dict[str, Any], known: type) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in known.__annotations__}
 
 
-def make_plan(
+def plan_arguments(
     shape: tuple[int, int], angles: ArrayLike | None, center: float | str | None, options: dict[str, Any]
-) -> PerProcess[_native.Plan]:
+) -> tuple[Any, ...]:
+    """All that decides a native plan, as plain values that no caller can change afterwards."""
     extras = _geometry.take_extras(angles, options)
     arguments = filter_arguments(options | {"center": center})
-    return PerProcess(_native.Plan, _geometry.pair(shape, "the shape"), extras, *arguments)
-
-
-def apply_plan(plan: _native.Plan, stack: Input, out: Array | None) -> Array:
-    slices = stack.expect(plan.geometry.sinogram_shape, "sinogram").batch.shape[0]
-    shape = (slices, *plan.geometry.slice_shape)
-    return stack.transform(lambda source, target: plan.run(source, target, Listener()), shape, out)
+    return _geometry.pair(shape, "the shape"), extras, *arguments
 
 
 def line_integrals(sinogram: Array, layout: str | None = None) -> Input:
@@ -87,7 +83,7 @@ class Reconstructor:
     ) -> None:
         chosen = given(options, Reconstructing)
         self._layout = check_layout(chosen.pop("layout", None))
-        self._plan = make_plan(shape, angles, center, chosen)
+        self._plan = PerProcess(_native.Plan, *plan_arguments(shape, angles, center, chosen))
 
     @property
     def sinogram_shape(self) -> tuple[int, int]:
@@ -131,7 +127,10 @@ class Reconstructor:
         A stack is many times faster than its slices one by one. Returns float32 ``rows × columns``
         or ``slices × rows × columns``, in ``out`` if that is given.
         """
-        return apply_plan(self._plan.get(), line_integrals(sinogram, self._layout), out)
+        plan = self._plan.get()
+        stack = line_integrals(sinogram, self._layout).expect(self.sinogram_shape, "sinogram")
+        shape = (stack.batch.shape[0], *self.slice_shape)
+        return stack.transform(lambda source, target: plan.run(source, target, Listener()), shape, out)
 
     def __repr__(self) -> str:
         return f"Reconstructor({self.sinogram_shape} to {self.slice_shape} on {self.backend})"
@@ -189,6 +188,8 @@ def fbp(
 
     A :class:`Scan` gives what ``sinoray recon`` gives: it takes the options of :func:`correct` too,
     brings its own angles, pixel size and half-tomo, and by default has its axis found.
+
+    The plan is kept for the next call with the same arguments; see :func:`free_plans`.
     """
     finds_center = isinstance(center, str) and center == "auto"
     if isinstance(sinogram, Scan):
@@ -215,7 +216,15 @@ def fbp(
         _, views, columns = stack.batch.shape
     if (gpu := stack.gpu(out)) is not None:
         chosen = {"gpus": gpu, "backend": "cuda"} | chosen
-    return apply_plan(make_plan((views, columns), angles, center, chosen).get(), stack, out)
+    arguments = plan_arguments((views, columns), angles, center, chosen)
+    slices = stack.batch.shape[0]
+
+    def apply(plan: KeptPlan[_native.Plan]) -> Array:
+        geometry = plan.native.geometry
+        stack.expect(geometry.sinogram_shape, "sinogram")
+        return stack.transform(plan.run, (slices, *geometry.slice_shape), out)
+
+    return with_kept_plan(_native.Plan, arguments, slices, apply)
 
 
 @overload
@@ -288,9 +297,8 @@ def filter_sinogram(sinogram: Array, *, out: Array | None = None, **options: Unp
     """
     chosen = given(options, FilteringAlone)
     stack = line_integrals(sinogram)
-    arguments = filter_arguments(chosen)
-    return stack.transform(
-        lambda source, target: _native.filter(source, target, *arguments, Listener()),
-        stack.batch.shape,
-        out,
+    slices, views, columns = stack.batch.shape
+    arguments = ((views, columns), stack.gpu(out), *filter_arguments(chosen))
+    return with_kept_plan(
+        _native.Filter, arguments, slices, lambda plan: stack.transform(plan.run, stack.batch.shape, out)
     )

@@ -76,6 +76,11 @@ impl CpuEngine {
         self.worker.kernel()
     }
 
+    /// The memory that it keeps between calls.
+    pub fn held_bytes(&self) -> u64 {
+        (8 * lock(&self.spare).len() + self.worker.table_bytes()) as u64
+    }
+
     pub fn run(&self, mut task: Task<'_>) -> Result<Report> {
         let start = Instant::now();
         let batch = self.batch_size(&task)?;
