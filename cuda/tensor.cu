@@ -60,6 +60,22 @@ struct Tables {
   __align__(8) uint8_t partners[VIEWS];
 };
 
+// While a warp stages, it gives the tensor cores nothing to do. So half of the warps stage before they multiply
+// and half after, and each scheduler has one of either kind. The late ones bring the second half of the views.
+__device__ inline bool stages_late(int warp) { return warp >= WARPS / 2; }
+
+__device__ inline void wait_for_own_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory"); }
+
+// The late warps are ahead by now, so they do not wait for the others.
+__device__ inline void wait_for_second_half(int warp) {
+  if (stages_late(warp)) {
+    wait_for_own_copies();
+    asm volatile("barrier.arrive.aligned 1, %0; barrier.sync.aligned 2, %1;" :: "n"(32 * WARPS), "n"(16 * WARPS) : "memory");
+  } else {
+    asm volatile("barrier.sync.aligned 1, %0;" :: "n"(32 * WARPS) : "memory");
+  }
+}
+
 template <Partner PARTNER>
 __device__ __forceinline__ void multiply(const Tables& tables, int warp, int lane, float (&sums)[4][4 * EIGHTS]) {
   constexpr int TOGETHER = PARTNER == NONE ? 1 : 2;
@@ -67,6 +83,7 @@ __device__ __forceinline__ void multiply(const Tables& tables, int warp, int lan
   const uint32_t matrix_row = lane % 8 * BIN_BYTES + lane / 16 * 16;
 #pragma unroll
   for (int pair = 0; pair < VIEWS / 2; pair++) {
+    if (pair == VIEWS / 4) wait_for_second_half(warp);
     const float4 steps = *reinterpret_cast<const float4*>(&tables.steps[2 * pair]);
     const float even = fmaf(x, steps.x, fmaf(y, steps.y, -bin));
     const float odd = fmaf(x, steps.z, fmaf(y, steps.w, -bin));
@@ -112,7 +129,8 @@ backproject(const uint4* __restrict__ rows, int columns, const Ray* __restrict__
   __shared__ Tables stages[STAGES];
   const int2 corner = block_corner<WIDTH, HEIGHT>(target);
   if (target.fill_if_clipped<WIDTH, HEIGHT>(corner.x, corner.y, 0, target.slices)) return;
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  // The shuffle shows the compiler that a warp takes one branch.
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   auto tile_x = [](int tile) { return 8 * (tile / 4 % 4) + 4 * (tile % 2); };
   auto tile_y = [](int tile) { return 8 * (tile / 16) + 4 * (tile / 2 % 2); };
   const uint32_t own_window = ((shared_address(windows) + 1023) & ~1023u) + warp * VIEW_BYTES;
@@ -144,14 +162,16 @@ backproject(const uint4* __restrict__ rows, int columns, const Ray* __restrict__
 
   float sums[4][4 * EIGHTS] = {};
   for (int step = 0, slot = 0; step * VIEWS < count; step++, slot = slot + 1 == STAGES ? 0 : slot + 1) {
-    asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+    const int free_slot = slot == 0 ? STAGES - 1 : slot - 1;
+    if (!stages_late(warp)) wait_for_own_copies();
     __syncthreads();
-    stage(step + STAGES - 1, slot == 0 ? STAGES - 1 : slot - 1);
+    if (!stages_late(warp)) stage(step + STAGES - 1, free_slot);
     constexpr uint64_t EVERY_VIEW = 0x0101010101010101;
     const uint64_t partners = *reinterpret_cast<const uint64_t*>(stages[slot].partners);
     if (partners == BESIDE * EVERY_VIEW) multiply<BESIDE>(stages[slot], warp, lane, sums);
     else if (partners == BELOW * EVERY_VIEW) multiply<BELOW>(stages[slot], warp, lane, sums);
     else multiply<NONE>(stages[slot], warp, lane, sums);
+    if (stages_late(warp)) stage(step + STAGES - 1, free_slot);
   }
 
 #pragma unroll
