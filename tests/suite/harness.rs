@@ -94,7 +94,7 @@ impl Suite {
 
     /// Each method on each back end.
     pub fn on_methods(&mut self, name: &str, test: fn(PlanKind) -> Result<()>) {
-        for &method in Method::ALL {
+        for &method in Method::ALL.iter().filter(|&&method| method != Method::Auto) {
             self.on_method(name, method, test);
         }
     }

@@ -17,11 +17,12 @@ pub struct Extras {
     slice_shape: Option<[usize; 2]>,
     centered: Option<bool>,
     scale: Option<f64>,
+    slices: Option<usize>,
 }
 
 impl From<Extras> for sinoray::arrays::Extras {
-    fn from(Extras { angles, axis_shifts, slice_shape, centered, scale }: Extras) -> Self {
-        Self { angles, axis_shifts, slice_shape, centered, scale }
+    fn from(Extras { angles, axis_shifts, slice_shape, centered, scale, slices }: Extras) -> Self {
+        Self { angles, axis_shifts, slice_shape, centered, scale, slices }
     }
 }
 
@@ -87,6 +88,11 @@ impl Plan {
             sinoray::arrays::plan(shape, extras.into(), response, policy(repair), &options.0, watcher)
         })?;
         Ok(Self { plan, geometry: Py::new(py, Geometry(geometry))? })
+    }
+
+    #[getter]
+    fn method(&self) -> &'static str {
+        self.plan.method().name()
     }
 
     #[getter]

@@ -28,6 +28,8 @@ pub struct Extras {
     pub slice_shape: Option<[usize; 2]>,
     pub centered: Option<bool>,
     pub scale: Option<f64>,
+    /// The slices in each call, for the automatic method.
+    pub slices: Option<usize>,
 }
 
 /// A filter's own response, if it has no name.
@@ -114,7 +116,7 @@ fn resolve([views, columns]: [usize; 2], extras: Extras, options: &Options) -> R
     if options.center == Some(Center::Auto) {
         return Err(Error::usage("center", "auto needs the data; use find_center first"));
     }
-    let Extras { angles, axis_shifts, slice_shape, centered, scale } = extras;
+    let Extras { angles, axis_shifts, slice_shape, centered, scale, slices: _ } = extras;
     let even = angles_from_range(views, options.range, options.endpoint == Some(true), angles.is_some())?;
     let angles = even.or(angles);
     let bin = options.bin.unwrap_or(1);
@@ -161,8 +163,12 @@ pub fn plan(
     options: &Options,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Geometry, Plan)> {
+    let slices = extras.slices;
     let (recipe, geometry) = resolve(shape, extras, options)?;
-    let builder = recipe.plan(geometry.clone(), resources(options, None)?);
+    let mut builder = recipe.plan(geometry.clone(), resources(options, None)?);
+    if let Some(slices) = slices {
+        builder = builder.expected_slices(slices);
+    }
     let plan = builder.filter(recipe.filter.filter(response)).non_finite(non_finite).build()?;
     checks::tell_of_fallback(plan.fallback(), watcher);
     // nabu's Backprojector is silent, and so is what stands in for it.

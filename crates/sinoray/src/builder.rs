@@ -1,4 +1,4 @@
-use crate::algorithm::Settings;
+use crate::algorithm::{Estimate, Settings, Use};
 use crate::{
     Backend, Compat, Error, Filter, Geometry, Kernel, Method, NonFinite, Operation, Plan, Precision,
     Resources, Result, Window,
@@ -10,6 +10,7 @@ use crate::{
 pub struct PlanBuilder {
     geometry: Geometry,
     method: Method,
+    usage: Use,
     settings: Settings,
     resources: Resources,
 }
@@ -19,6 +20,7 @@ impl PlanBuilder {
         Self {
             geometry,
             method: Method::default(),
+            usage: Use::default(),
             settings: Settings::default(),
             resources: Resources::new(),
         }
@@ -30,9 +32,23 @@ impl PlanBuilder {
         self
     }
 
-    /// Direct backprojection, as by default, or the Fourier method.
+    /// Direct backprojection, as by default, the Fourier method, or the faster of them.
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
+    }
+
+    /// The slices in each call that [`Method::Auto`] chooses for; by default a long stack. The plan takes
+    /// any number all the same.
+    pub fn expected_slices(mut self, slices: usize) -> Self {
+        self.usage.slices = slices;
+        self
+    }
+
+    /// Has [`Method::Auto`] count the time for making the plan.
+    #[cfg(feature = "files")]
+    pub(crate) fn used_once(mut self) -> Self {
+        self.usage.is_once = true;
+        self
     }
 
     /// Replaces the back end, the GPUs, the memory budgets and the threads.
@@ -97,9 +113,23 @@ impl PlanBuilder {
         self
     }
 
+    pub(crate) fn estimate(&self) -> Result<Estimate> {
+        Ok(Estimate::new(&self.geometry, self.settings.precision, self.resources.machine()?, self.usage))
+    }
+
+    /// The method itself, which is never [`Method::Auto`].
+    fn chosen_method(&self) -> Result<Method> {
+        Ok(match self.method {
+            Method::Auto if self.settings.kernel.is_some() => Method::Fbp,
+            Method::Auto => self.estimate()?.faster(),
+            named => named,
+        })
+    }
+
     /// Picks the back end and prepares its tables.
     pub fn build(self) -> Result<Plan> {
-        let Self { mut geometry, method, settings, mut resources } = self;
+        let method = self.chosen_method()?;
+        let Self { mut geometry, settings, mut resources, .. } = self;
         if geometry.compat() == Compat::Nabu && settings.filter.window() == Some(Window::None) {
             // nabu divides the filter by the pixel size, so without a filter it does not divide.
             geometry = geometry.without_pixel_size();
@@ -118,6 +148,7 @@ impl PlanBuilder {
     /// all that, so a like plan is then built quickly.
     #[cfg(feature = "files")]
     pub(crate) fn warm_up(mut self, slices: usize) -> Result<()> {
+        self.method = self.chosen_method()?;
         if self.method.algorithm(&self.geometry, &self.settings).has_costly_tables() {
             // The real plan will have another centre and so other tables. A token geometry has next to none.
             self.geometry = Geometry::builder(1, 1).build()?;

@@ -4,6 +4,7 @@ use sinoray_core::limits::{MAX_THREADS, check_count};
 use sinoray_core::named_enum;
 use sinoray_device::{Device, check_cufft};
 
+use crate::algorithm::{Machine, Processor};
 use crate::engine::{Algorithm, CpuEngine, CudaEngine, Engine, Limits};
 use crate::{DeviceError, Error, Memory, Result};
 
@@ -126,22 +127,41 @@ impl Resources {
         self
     }
 
-    /// An engine for each GPU, and why [`Backend::Auto`] took the CPU instead.
-    pub(crate) fn engines(
-        &self,
-        algorithm: &mut dyn Algorithm,
-    ) -> Result<(Vec<Engine>, Option<DeviceError>)> {
+    /// The first GPU, or `None` for the CPU and why [`Backend::Auto`] took it.
+    fn first_device(&self) -> Result<(Option<Device>, Option<DeviceError>)> {
         check_count("GPUs", self.gpus.len(), MAX_WORKERS)?;
         check_count("workers", self.cpu_workers, MAX_WORKERS)?;
         if let Some(threads) = self.limits.threads {
             check_count("threads", threads, MAX_THREADS)?;
         }
-        let (device, fallback) = if self.is_chosen {
-            (Some(Device::open(self.gpus[0])?), None)
+        if self.is_chosen {
+            Ok((Some(Device::open(self.gpus[0])?), None))
         } else {
-            self.backend.choose(self.gpus[0])?
-        };
+            self.backend.choose(self.gpus[0])
+        }
+    }
 
+    /// What a method is chosen for. It leaves out what is free just now, so that shards choose alike.
+    pub(crate) fn machine(&self) -> Result<Machine> {
+        let processor = match self.first_device()?.0 {
+            Some(device) => Processor::Gpu {
+                card: device.info().capabilities,
+                count: self.gpus.len(),
+                memory: device.info().memory.min(self.limits.gpu_memory.unwrap_or(u64::MAX)),
+            },
+            None => {
+                Processor::Cpu { threads: self.limits.threads.unwrap_or_else(rayon::current_num_threads) }
+            }
+        };
+        Ok(Machine { processor, host_memory: self.limits.host_memory.unwrap_or(u64::MAX) })
+    }
+
+    /// An engine for each GPU, and why [`Backend::Auto`] took the CPU instead.
+    pub(crate) fn engines(
+        &self,
+        algorithm: &mut dyn Algorithm,
+    ) -> Result<(Vec<Engine>, Option<DeviceError>)> {
+        let (device, fallback) = self.first_device()?;
         self.check_tables(algorithm, device.is_some())?;
 
         let mut engines = Vec::new();

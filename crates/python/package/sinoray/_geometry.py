@@ -23,6 +23,7 @@ class Extras:
     slice_shape: tuple[int, int] | None
     centered: bool | None
     scale: float | None
+    slices: int | None = None
 
 
 def pair(value: Any, name: str) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class Geometry:
 
 class Plan:
     geometry: Geometry
+    method: str
     gpus: list[int]
     def __init__(
         self,

@@ -44,10 +44,17 @@ def only(options: dict[str, Any], known: type) -> dict[str, Any]:
 
 
 def plan_arguments(
-    shape: tuple[int, int], angles: ArrayLike | None, center: float | str | None, options: dict[str, Any]
+    shape: tuple[int, int],
+    angles: ArrayLike | None,
+    center: float | str | None,
+    options: dict[str, Any],
+    slices: int | None = None,
 ) -> tuple[Any, ...]:
     """All that decides a native plan, as plain values that no caller can change afterwards."""
     extras = _geometry.take_extras(angles, options)
+    # Any other plan serves every number of slices.
+    if str(options.get("method")).strip().lower() == "auto":
+        extras.slices = slices
     arguments = filter_arguments(options | {"center": center})
     return _geometry.pair(shape, "the shape"), extras, *arguments
 
@@ -114,6 +121,11 @@ class Reconstructor:
     def backend(self) -> str:
         """``cpu`` or ``cuda``."""
         return "cuda" if self._plan.get().gpus else "cpu"
+
+    @property
+    def method(self) -> str:
+        """``fbp`` or ``fourier``. With ``method="auto"``, it is the faster one for long stacks."""
+        return self._plan.get().method
 
     @overload
     def __call__(self, sinogram: OnHost | Scan, out: None = None) -> Floats: ...
@@ -216,8 +228,8 @@ def fbp(
         _, views, columns = stack.batch.shape
     if (gpu := stack.gpu(out)) is not None:
         chosen = {"gpus": gpu, "backend": "cuda"} | chosen
-    arguments = plan_arguments((views, columns), angles, center, chosen)
     slices = stack.batch.shape[0]
+    arguments = plan_arguments((views, columns), angles, center, chosen, slices)
 
     def apply(plan: KeptPlan[_native.Plan]) -> Array:
         geometry = plan.native.geometry

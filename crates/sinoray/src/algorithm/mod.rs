@@ -1,5 +1,6 @@
 //! The work that the engine runs, one module for each kind.
 
+mod choice;
 mod correct;
 mod fbp;
 mod filter;
@@ -11,6 +12,7 @@ mod tests;
 
 use sinoray_core::named_enum;
 
+pub(crate) use self::choice::{Estimate, Machine, Processor, Use};
 pub(crate) use self::correct::Correct;
 pub(crate) use self::filter::FilterRows;
 pub(crate) use self::project::Project;
@@ -26,6 +28,8 @@ named_enum! {
         Fbp = "fbp",
         /// Gridding and a 2D FFT, in f32, whose time grows with about its square.
         Fourier = "fourier",
+        /// The faster of the two for the job and the machine. [`Plan::method`](crate::Plan::method) says which.
+        Auto = "auto",
     }
 }
 
@@ -38,6 +42,7 @@ impl Method {
         match self {
             Self::Fbp => Box::new(fbp::Fbp::new(geometry, settings)),
             Self::Fourier => Box::new(fourier::Fourier::new(geometry, settings)),
+            Self::Auto => unreachable!("a builder chooses a method before it asks for an algorithm"),
         }
     }
 }

@@ -93,7 +93,21 @@ impl<'a> Setup<'a> {
 
     /// A scan's bad samples are repaired and counted, since nobody can mend them by hand.
     pub fn plan(&self, geometry: Geometry, resources: Resources) -> PlanBuilder {
-        self.recipe.plan(geometry, resources).non_finite(NonFinite::Repair)
+        let builder = self.recipe.plan(geometry, resources).non_finite(NonFinite::Repair);
+        // Every shard must choose the same method, so each chooses for the whole volume.
+        builder.expected_slices(self.whole.len()).used_once()
+    }
+
+    /// Says so if the user has not chosen a method, and the default is much the slower one.
+    pub fn tell_of_faster_method(&self, builder: &PlanBuilder, watcher: &mut Watcher<'_>) -> Result<()> {
+        if self.recipe.method.is_unchosen()
+            && let Some(gain) = builder.estimate()?.notable_gain()
+        {
+            watcher.info(format!(
+                "`method=fourier` would be about {gain:.0} times as fast here, and `method=auto` takes the faster one"
+            ));
+        }
+        Ok(())
     }
 
     pub fn warn_of_center(&self, center: f64, watcher: &mut Watcher<'_>) {
@@ -129,6 +143,8 @@ impl<'a> Setup<'a> {
         description.rows_a_slice = recipe.prepare.bin;
         description.input_fingerprint = self.scan.fingerprint()?;
         description.parameters = recipe.record(center).into_parameters();
+        // What `auto` chose decides the values.
+        description.parameters.insert("method".into(), plan.method().name().into());
 
         let shown = |path: Option<&Path>| json!(path.map(|path| path.display().to_string()));
         let run = [

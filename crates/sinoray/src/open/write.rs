@@ -43,7 +43,9 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
         let first_slab = feed.slab(feed.runs(&setup.slices)[0], Some(watcher))?;
         Ok((sample, feed, first_slab, center::given_or_found(setup, watcher)?))
     })?;
-    let plan = feed.plan(setup.recipe.geometry(center)?).build()?;
+    let builder = feed.plan(setup.recipe.geometry(center)?);
+    setup.tell_of_faster_method(&builder, watcher)?;
+    let plan = builder.build()?;
     setup.warn_of_geometry(&plan, center, watcher);
     checks::tell_of_fallback(plan.fallback(), watcher);
     setup.check_strict(watcher)?;

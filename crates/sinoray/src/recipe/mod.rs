@@ -144,8 +144,10 @@ impl Recipe {
 
     /// Whether a plan for one serves the other, about the same centre.
     pub fn has_plan_of(&self, other: &Self) -> bool {
-        let Self { input, rows: _, prepare, filter, beam, grid, method, encoding: _ } = self;
-        (input, prepare.bin, filter) == (&other.input, other.prepare.bin, &other.filter)
+        let Self { input, rows, prepare, filter, beam, grid, method, encoding: _ } = self;
+        let chooses_alike = !method.is_auto() || *rows == other.rows;
+        chooses_alike
+            && (input, prepare.bin, filter) == (&other.input, other.prepare.bin, &other.filter)
             && (beam, grid, method) == (&other.beam, &other.grid, &other.method)
     }
 }
