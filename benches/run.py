@@ -26,7 +26,8 @@ CPU_CROSSING = [f"cpu:{size}:{depth}{way}" for size in SIZES[:4] for depth in (1
 # What is timed, its case, the peer's case, and the speed-up or the milliseconds aimed for.
 TARGETS: list[tuple[str, str, str | None, float]] = [
     ("Stack on the device", "device:2048:1024", "nabu:device:2048", 17),
-    ("The same, portable kernel", "device:2048:256:tensor", "nabu:device:2048", 12),
+    ("The same in milliseconds", "device:2048:1024", None, 0.26),
+    ("The same, portable kernel", "device:2048:256:tensor", None, 0.45),
     ("Stack of 3600 × 4096 on the device", "device:4096:128", "nabu:device:4096", 17),
     ("One slice on the device", "device:2048:1", "nabu:device:2048", 3),
     ("One slice, host to host", "host:2048:1", "nabu:host:2048", 3),
@@ -34,8 +35,8 @@ TARGETS: list[tuple[str, str, str | None, float]] = [
     ("Stack of 1024, ordinary arrays", "host:2048:1024", None, 1.1),
     ("CPU, one slice of 900 × 1024", CPU_CASES[0], "algotom:cpu:1024", 15),
     ("CPU, stack of 900 × 1024", CPU_CASES[1], "algotom:cpu:1024", 15),
-    ("Fourier method, stack on the device", "device:2048:128:fourier", None, 0.75),
-    ("The same at 3600 × 4096", "device:4096:128:fourier", None, 3.0),
+    ("Fourier method, stack on the device", "device:2048:128:fourier", None, 0.21),
+    ("The same at 3600 × 4096", "device:4096:128:fourier", None, 0.80),
     ("The same at 7200 × 8192, against FBP", "device:8192:64:fourier", "device:8192:64", 1),
     ("The same in 12 GiB", "device:8192:64:fourier:12G", "device:8192:64", 1),
     ("CPU, Fourier method against FBP, one slice", "cpu:2048:1:fourier", "cpu:2048:1", 1),

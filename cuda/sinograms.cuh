@@ -1,4 +1,4 @@
-// What the kernels of Vo's stripe removal share.
+// What the kernels that remove stripes share.
 #pragma once
 #include <cstdint>
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "bitonic.cuh"
+#include "median.cuh"
 #include "order.cuh"
-#include "sinograms.cuh"
 
 // As in crates/prep/src/steps/vo/cuda.rs.
 constexpr int THREADS = 1024;
@@ -55,17 +55,6 @@ struct Profile {
     return any;
   }
 };
-
-// Found a bit at a time, so that nothing is sorted or stored.
-__device__ inline float median_around(const float* values, int count, int at, int radius) {
-  uint32_t found = 0;
-  for (uint32_t bit = 1u << 31; bit; bit >>= 1) {
-    int below = 0;
-    for (int k = -radius; k <= radius; k++) below += ordered(values[mirrored(at + k, count)]) < (found | bit);
-    if (below <= radius) found |= bit;
-  }
-  return from_ordered(found);
-}
 
 // How rough each column's neighbours are. Grid: (pieces of a row, slices).
 extern "C" __global__ void __launch_bounds__(THREADS)

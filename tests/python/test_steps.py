@@ -101,6 +101,44 @@ def test_the_defaults_harm_a_narrow_scan_less_than_those_of_a_wide_one(tmp_path,
     assert narrowed < 0.5 * published
 
 
+@pytest.mark.parametrize("width", [None, 15])
+def test_the_double_flat_takes_the_fine_part_of_the_mean(striped, recon, slices, backend, width):
+    integrals = -np.log(striped[1])
+    mean = integrals.mean(axis=1, keepdims=True)
+    cleaned = integrals - mean + ndimage.median_filter(mean, (1, 1, width or 7), mode="reflect")
+    options = ["--rings", "double-flat", *(["--double-flat", width] if width else [])]
+    assert (
+        distance(recon(striped[0], "--center", CENTER, *options, *backend), slices(np.exp(-cleaned))) < 1e-4
+    )
+
+
+def test_the_double_flat_keeps_the_wall_of_a_capillary(tmp_path, recon):
+    random, u = np.random.default_rng(0), np.arange(512) - 255.5
+    outer, inner = (2 * np.sqrt(np.maximum(radius**2 - u**2, 0)) for radius in (200, 194))
+    stripes = random.normal(0, 0.003, 512) + (random.random(512) < 0.04) * random.normal(0, 0.03, 512)
+    for name, row in {"clean": 0.01 * (outer - inner), "striped": 0.01 * (outer - inner) + stripes}.items():
+        np.save(tmp_path / f"{name}.npy", np.tile(row.astype("f4"), (360, 1)))
+    clean, striped, cleaned = (
+        recon(tmp_path / f"{name}.npy", "--center", 255.5, "--range", 180, "--rings", rings).squeeze()
+        for name, rings in [("clean", "none"), ("striped", "none"), ("striped", "double-flat")]
+    )
+    radii = np.hypot(u, u[:, None])
+    wall, inside = (radii > 195) & (radii < 199), radii < 180
+    assert cleaned[wall].mean() > 0.9 * clean[wall].mean()
+    assert np.linalg.norm((cleaned - clean)[inside]) < 0.5 * np.linalg.norm((striped - clean)[inside])
+
+
+@pytest.mark.parametrize(("given", "square", "cube"), [("0.2", 0.2, 0), ("-0.1,0.05", -0.1, 0.05)])
+def test_beam_hardening_is_a_polynomial_after_the_rings(striped, recon, slices, backend, given, square, cube):
+    p = -np.log(striped[1])
+    mean = p.mean(axis=1, keepdims=True)
+    p = p - mean + ndimage.median_filter(mean, (1, 1, 7), mode="reflect")
+    made = recon(
+        striped[0], "--center", CENTER, "--beam-hardening", given, "--rings", "double-flat", *backend
+    )
+    assert distance(made, slices(np.exp(-(p + square * p**2 + cube * p**3)))) < 1e-4
+
+
 @pytest.mark.parametrize("size", [3, 5])
 def test_outliers_equal_a_thresholded_median(spotted, recon, slices, size, backend):
     median = ndimage.median_filter(spotted[1], (size, 1, size), mode="nearest")
@@ -177,6 +215,10 @@ WRONG = [
     "rings x",
     "vo 3,50,21 --rings vo",
     "vo 3,5,5",
+    "double-flat 7",
+    "double-flat 8 --rings double-flat",
+    "beam-hardening 1,2,3",
+    "beam-hardening 1000",
 ]
 WRONG += ["munch 0,8,1 --rings munch", "unsharp 1", "unsharp 1,0", "smooth -2", "energy 20", "distance -1cm"]
 WRONG += ["paganin 0 --energy 1keV --distance 1m --pixel-size 1um"]

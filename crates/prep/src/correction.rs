@@ -85,7 +85,8 @@ impl Correction {
     }
 
     /// Adds a step. Whatever the order of the calls, they run as outliers, binning, Paganin, blurs,
-    /// Vo, the logarithm, Münch. So only outliers are measured in unbinned pixels.
+    /// Vo, the logarithm, Münch or the double flat, beam hardening. So only outliers are measured in unbinned
+    /// pixels.
     pub fn step(mut self, step: Step) -> Self {
         self.steps.push(step);
         // The sort is stable, so the steps of one phase keep the order of the calls.
@@ -108,7 +109,11 @@ impl Correction {
     pub fn margin(&self) -> usize {
         let binned_margin = |step: &Step| match step.0.phase() {
             Phase::BeforeBinning => step.margin().div_ceil(self.bin.max(1)),
-            Phase::Retrieval | Phase::Projections | Phase::Sinograms | Phase::AfterLogarithm => step.margin(),
+            Phase::Retrieval
+            | Phase::Projections
+            | Phase::Sinograms
+            | Phase::AfterLogarithm
+            | Phase::Linearisation => step.margin(),
         };
         self.steps.iter().map(binned_margin).sum()
     }

@@ -82,7 +82,7 @@ impl Correction {
                 Phase::BeforeBinning | Phase::Retrieval | Phase::Projections | Phase::Sinograms => {
                     &mut groups.binned
                 }
-                Phase::AfterLogarithm => &mut groups.after_logarithm,
+                Phase::AfterLogarithm | Phase::Linearisation => &mut groups.after_logarithm,
             };
             group.push(PlannedStep { step: step.clone(), skips_margin });
         }

@@ -17,6 +17,7 @@ use crate::{ensure_within, register};
 
 pub fn register(suite: &mut Suite) {
     register!(suite.on_gpu: twins_agree_on_small_stacks, twins_agree_on_large_stacks, every_form_of_vo_matches_the_cpu);
+    register!(suite.on_gpu: margins_pass_between_batches_in_either_layout);
     register!(suite.on_backends: batches_do_not_show, the_axis_is_found_in_noise, empty_rows_and_a_tilt, nothing_to_match_is_doubted);
     register!(suite.on_backends: what_is_fixed_to_the_detector_is_passed_over, a_weak_paganin_filter_ends_at_its_margin);
     register!(suite.test: bad_parameters_and_values_are_refused);
@@ -31,6 +32,8 @@ fn steps() -> Result<Vec<(&'static str, Step)>> {
         ("smooth", Step::smooth(2.0)?),
         ("vo", Step::vo(3.0, 51, 21)?),
         ("munch", Step::munch(4, 8, 1.0)?),
+        ("double flat", Step::double_flat(7)?),
+        ("beam hardening", Step::beam_hardening(0.1, -0.01)?),
     ])
 }
 
@@ -53,6 +56,7 @@ fn compare_twins(device: Device, shapes: &[[usize; 3]]) -> Result<()> {
         for (name, step) in steps()? {
             let domains: &[Domain] = match name {
                 "paganin" => &[Domain::Transmission],
+                "double flat" | "beam hardening" => &[Domain::Attenuation],
                 _ => &[Domain::Transmission, Domain::Attenuation],
             };
             for &domain in domains {
@@ -76,9 +80,10 @@ fn twins_agree_on_small_stacks(device: Device) -> Result<()> {
     compare_twins(device, &[[1, 1, 1], [2, 3, 5], [2, 37, 70]])
 }
 
-/// One has more views than shared memory sorts, and one several chunks of views and groups of slices.
+/// One has more views than shared memory sorts, one several chunks of views and groups of slices, and one
+/// rows too long for an FFT in shared memory.
 fn twins_agree_on_large_stacks(device: Device) -> Result<()> {
-    compare_twins(device, &[[1, 7700, 40], [125, 701, 800]])
+    compare_twins(device, &[[1, 7700, 40], [125, 701, 800], [2, 3, 30_000]])
 }
 
 /// The sort and the medians are compiled for several sizes, and these lie at either side of each limit.
@@ -120,6 +125,35 @@ fn batches_do_not_show(backend: Backend) -> Result<()> {
         // On a GPU, the rounding of the FFT can swap ranks in Vo's method.
         let limit = if name == "all, with paganin" { 1e-3 } else { 2e-5 };
         ensure_within!(relative_error(made.view(), expected.view()), limit, "{name}");
+    }
+    Ok(())
+}
+
+/// A batch hands its margin on to the next. Odd rows of 16 bits lie at every alignment.
+fn margins_pass_between_batches_in_either_layout(device: Device) -> Result<()> {
+    let [rows, views, columns] = [150, 9, 33];
+    let counts = flawed([rows, views, columns])?.mapv(|value| (value * 1000.0) as u16);
+    let frames = counts.view().permuted_axes([1, 0, 2]).as_standard_layout().into_owned();
+    // The second margin is wider than a batch.
+    for sigma in [1.0, 10.0] {
+        let correction = Correction::attenuation().step(Step::smooth(sigma)?);
+        let mut integrals = Array3::zeros(counts.dim());
+        correction.apply(&counts, 0, &mut integrals)?;
+        let geometry = Geometry::builder(views, columns).build()?;
+        let builder = Plan::builder(geometry).gpu(device.info().index).kernel(sinoray::Kernel::Shared);
+        let plan = builder.build()?;
+        let expected = plan.stack(&integrals)?;
+        for stack in [counts.view(), frames.view().permuted_axes([1, 0, 2])] {
+            let mut made = Array3::from_elem(expected.dim(), f32::NAN);
+            let report = plan.stack_with(stack, &mut made, Job::new().correction(&correction))?;
+            ensure!(report.batch < rows / 3, "batches of {} slices share too few margins", report.batch);
+            ensure_within!(
+                relative_error(made.view(), expected.view()),
+                2e-5,
+                "sigma {sigma}, {:?}",
+                stack.strides()
+            );
+        }
     }
     Ok(())
 }

@@ -3,13 +3,15 @@
 //! A step is one module here. It holds a constructor on [`Step`], a type that implements [`StepImpl`],
 //! and that type's twin on a GPU, which implements [`CudaStep`]. Nothing else in the crate names a step.
 
+mod beam_hardening;
 mod blur;
+mod double_flat;
 mod frames;
 mod munch;
 mod outliers;
 mod paganin;
+mod sinograms;
 mod vo;
-
 mod wavelets;
 
 use std::fmt::Debug;
@@ -57,6 +59,8 @@ pub(crate) enum Phase {
     Sinograms,
     /// On the finished line integrals. The margin is gone by then, so a step here cannot have one.
     AfterLogarithm,
+    /// Changes of their scale, after which a stripe would no longer be an offset. It has no margin either.
+    Linearisation,
 }
 
 /// What a correction must know of a step, and its work on the CPU. No method has a default, because a wrong
@@ -71,7 +75,7 @@ pub(crate) trait StepImpl: Debug + Send + Sync {
     fn clock(&self) -> Clock;
 
     /// The one domain that it can work in, or `None` if either will do. A correction turns line integrals
-    /// into transmissions for a step that needs them. Only the last phase is sure to have line integrals.
+    /// into transmissions for a step that needs them. Only the last two phases are sure to have line integrals.
     fn needed_domain(&self) -> Option<Domain>;
 
     /// Whether it treats each sinogram alone, so that it may be given any of the rows without the others.

@@ -61,7 +61,7 @@ class Planning(Budgets, Filtering, Angles, Layout, Scale, total=False):
     roi: tuple[tuple[int | None, int | None], tuple[int | None, int | None]] | str | None
     clip_circle: bool | None
     fill: float | None
-    method: Literal["fbp", "fourier"] | None
+    method: Literal["fbp", "fourier", "auto"] | None
     precision: Literal["auto", "f32"] | None
     kernel: str | None
 
@@ -86,9 +86,11 @@ class Correcting(Budgets, Layout, Scale, total=False):
     air: Selection | None
     outliers: float | None
     outlier_size: int | None
-    rings: Literal["none", "vo", "munch"] | None
+    rings: Literal["none", "vo", "munch", "double-flat"] | None
     vo: Sequence[float] | str | None
     munch: Sequence[float] | str | None
+    double_flat: int | None
+    beam_hardening: float | Sequence[float] | str | None
     paganin: float | None
     energy: str | None
     distance: str | None

@@ -179,13 +179,18 @@ options! {
             "The side of that median: 3, 5, 7 or 9 (3)",
             Rule::needs("outliers", "it needs `outliers`", |options| options.outliers.is_some());
         rings: Rings = named, Scalar one_of(Rings::ALL), [CENTER, CORRECT],
-            "Stripe removal (none)";
+            "Stripe removal; double-flat is the gentlest (none)";
         vo: [f64; 3] = values::numbers, List "SNR,LARGE,SMALL", [CENTER, CORRECT],
             "For --rings vo: a lower SNR finds more stripes; the others are odd widths of medians (3,51,21; narrower below 2048 columns)",
             Rule::needs("rings", "it needs `rings=vo`", |options| options.rings == Some(Rings::Vo));
         munch: [f64; 3] = values::numbers, List "LEVELS,ORDER,SIGMA", [CENTER, CORRECT],
             "For --rings munch: wavelet levels, Daubechies order, damping width (4,8,1; fewer levels below 1024 columns)",
             Rule::needs("rings", "it needs `rings=munch`", |options| options.rings == Some(Rings::Munch));
+        double_flat: usize = values::count, Scalar "WIDTH", [CENTER, CORRECT],
+            "For --rings double-flat: the odd width of its median, which takes stripes of less than half that (7)",
+            Rule::needs("rings", "it needs `rings=double-flat`", |options| options.rings == Some(Rings::DoubleFlat));
+        beam_hardening: [f64; 2] = values::polynomial, List "C2[,C3]", [CENTER, CORRECT],
+            "Line integrals p become p + C2·p² + C3·p³, such as 0.05";
         paganin: f64 = values::number, Scalar "DELTA_BETA", [CENTER, CORRECT],
             "Paganin phase retrieval; it needs the energy, the distance and the pixel size";
         energy: f64 = values::energy, Scalar "ENERGY", [CENTER, CORRECT],
@@ -218,7 +223,7 @@ options! {
             "What --clip-circle fills with (0)",
             Rule::needs("clip_circle", "it needs `clip_circle=true`", |options| options.clip_circle == Some(true));
         method: Method = named, Scalar one_of(Method::ALL), [CENTER, RECONSTRUCTOR],
-            "Direct backprojection, or the Fourier method, which is faster on wide detectors and on the CPU (fbp)";
+            "Direct backprojection, the Fourier method, or the faster of them for this job and machine (fbp)";
         compat: Compat = named, Scalar "nabu", [CENTER, RECONSTRUCTOR, FILTER],
             "Take the defaults and quirks of nabu's Backprojector";
     }
@@ -233,7 +238,7 @@ options! {
             "f32 rules out f16 operands (auto)";
         kernel: Kernel = named, Scalar "NAME", [CENTER, RECONSTRUCTOR],
             "Force a kernel of --method fbp; sinoray devices lists them",
-            Rule::needs("method", "it applies only to `method=fbp`", |options| options.method.unwrap_or_default() == Method::Fbp),
+            Rule::needs("method", "it applies only to `method=fbp`", |options| options.method != Some(Method::Fourier)),
             Rule::suits("backend", kernel_suits_backend),
             Rule::suits("precision", |options| options.precision != Some(Precision::F32) || options.kernel.is_none_or(Kernel::is_f32));
         memory: u64 = values::bytes, Scalar "SIZE", [ENGINE],

@@ -69,6 +69,8 @@ named_enum! {
         Vo = "vo",
         /// By [`Step::munch`](crate::Step::munch).
         Munch = "munch" | "münch" | "muench",
+        /// By [`Step::double_flat`](crate::Step::double_flat).
+        DoubleFlat = "double-flat" | "double_flat",
     }
 }
 
@@ -184,6 +186,12 @@ pub(super) fn numbers<const N: usize>(text: &str) -> Parsed<[f64; N]> {
         &format!("{N} numbers with commas between"),
         text,
     )
+}
+
+/// The factors of a square and of a cube, which may be left out.
+pub(super) fn polynomial(text: &str) -> Parsed<[f64; 2]> {
+    let factors = numbers(text).or_else(|_| number(text).map(|square| [square, 0.0]));
+    expected(factors.ok(), "one number, or two with a comma between", text)
 }
 
 /// Binary units, as Slurm has them.

@@ -32,7 +32,7 @@ pub(super) struct Detector {
 type Resolve = fn(&Options, &Detector) -> Result<Option<StepRecipe>>;
 
 /// Steps that run in the same phase do so in this order.
-const STEPS: &[Resolve] = &[outliers, paganin, smooth, unsharp, rings];
+const STEPS: &[Resolve] = &[outliers, paganin, smooth, unsharp, rings, beam_hardening];
 
 pub(super) fn resolve(options: &Options, detector: &Detector) -> Result<Vec<StepRecipe>> {
     STEPS.iter().filter_map(|resolve| resolve(options, detector).transpose()).collect()
@@ -98,6 +98,7 @@ fn rings(options: &Options, detector: &Detector) -> Result<Option<StepRecipe>> {
     let rings = options.rings.unwrap_or(Rings::None);
     let (step, parameters) = match rings {
         Rings::None => return Ok(None),
+        Rings::DoubleFlat => return double_flat(options, detector),
         Rings::Vo => {
             let parameters @ [snr, large, small] = options.vo.unwrap_or(default_vo(detector.columns));
             (Step::vo(snr, whole("vo", large)?, whole("vo", small)?), parameters)
@@ -111,6 +112,18 @@ fn rings(options: &Options, detector: &Detector) -> Result<Option<StepRecipe>> {
     // Each filter's parameters are in the option of its own name.
     let step = step.map_err(for_option(rings.name()))?;
     Ok(detector.chosen(step, vec![("rings", json!(rings.name())), (rings.name(), json!(parameters))]))
+}
+
+fn double_flat(options: &Options, detector: &Detector) -> Result<Option<StepRecipe>> {
+    let width = options.double_flat.unwrap_or(7);
+    let step = Step::double_flat(width).map_err(for_option("double_flat"))?;
+    Ok(detector.chosen(step, vec![("rings", json!(Rings::DoubleFlat.name())), ("double_flat", json!(width))]))
+}
+
+fn beam_hardening(options: &Options, detector: &Detector) -> Result<Option<StepRecipe>> {
+    let Some([square, cube]) = options.beam_hardening else { return Ok(None) };
+    let step = Step::beam_hardening(square, cube).map_err(for_option("beam_hardening"))?;
+    Ok(detector.chosen(step, vec![("beam_hardening", json!([square, cube]))]))
 }
 
 /// The published widths suit 2048 columns. On fewer, they would take the sample for stripes.

@@ -30,7 +30,7 @@ const SETTINGS: [&str; 4] = [
     "",
     "range=90 outliers=0.1 rings=vo clip-circle=true dtype=u8",
     "rings=munch paganin=10 energy=30keV distance=3cm pixel-size=9um",
-    "range=180",
+    "range=180 rings=double-flat",
 ];
 
 fn candidates(flag: &Flag) -> Vec<&'static str> {

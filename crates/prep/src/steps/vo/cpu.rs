@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 use sinoray_core::{Result, memory};
 
-use super::decisions::{REPLACE, Vo, dropped_ranks, running_median};
+use super::decisions::{REPLACE, Vo, dropped_ranks};
+use crate::steps::sinograms::running_median;
 use crate::steps::{Domain, mirrored};
 
 /// Views in the running mean that a column's roughness is measured against.

@@ -5,6 +5,7 @@ use sinoray_core::Result;
 use sinoray_device::{Device, DeviceBuffer, DeviceSlice, Function, Launch, Ptx, Stream, args, embed_ptx};
 
 use super::decisions::{Vo, dropped_ranks};
+use crate::steps::sinograms::SinogramsArg;
 use crate::steps::{CudaStep, Domain, slices_per_group};
 
 /// The shapes of the blocks, as in the kernels' sources.
@@ -32,15 +33,6 @@ const BYTES_PER_SAMPLE: usize = 2 * size_of::<f32>() + size_of::<u32>();
 const BYTES_PER_COLUMN: usize = 4 * size_of::<f32>();
 /// A thread takes many medians in turn, so it needs this much scratch memory to fill a GPU.
 const GROUP_BYTES: usize = 768 << 20;
-
-/// `Sinograms` of `cuda/sinograms.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct SinogramsArg {
-    data: u64,
-    views: i32,
-    columns: i32,
-}
 
 /// Sinograms that are cleaned together. Only [`CudaVo::enqueue`] makes one. It holds `slices` sinograms of
 /// the prepared shape, and the scratch memory has room for that many, which every launch relies on.
@@ -263,8 +255,7 @@ impl CudaStep for CudaVo {
         for first in (0..rows).step_by(self.max_slices) {
             let slices = self.max_slices.min(rows - first);
             let data = data.slice(first * samples..(first + slices) * samples)?;
-            let arg =
-                SinogramsArg { data: data.address(), views: self.views as i32, columns: self.columns as i32 };
+            let arg = SinogramsArg::new(data, [self.views, self.columns]);
             self.clean(stream, SinogramGroup { arg, slices }, domain)?;
         }
         Ok(())

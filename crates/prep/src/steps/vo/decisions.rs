@@ -1,7 +1,8 @@
 //! Which columns have stripes, and what is done about each. `cuda/vo_decisions.cu` is its twin.
 
 use crate::fit::{self, FittedLine};
-use crate::steps::{Domain, mirrored};
+use crate::steps::Domain;
+use crate::steps::sinograms::running_median;
 
 /// The levelling of a column whose values are all replaced by the medians.
 pub const REPLACE: [f32; 2] = [0.0; 2];
@@ -16,29 +17,6 @@ pub struct Vo {
 /// Ranks at either end that a column's level leaves out.
 pub fn dropped_ranks(views: usize) -> usize {
     views / 20
-}
-
-/// Writes the median within `radius` of each value, with the ends mirrored.
-pub fn running_median(values: &[f32], radius: usize, medians: &mut [f32]) {
-    let radius = radius as isize;
-    let at = |index: isize| values[mirrored(index, values.len())];
-    let mut window: Vec<f32> = (-radius..=radius).map(at).collect();
-    window.sort_by(f32::total_cmp);
-    for (index, median) in (0..).zip(medians) {
-        *median = window[radius as usize];
-        let leaving = at(index - radius);
-        let entering = at(index + radius + 1);
-        // Counting vectorises, where a binary search would mispredict.
-        let [from, to] =
-            [leaving, entering].map(|level| window.iter().filter(|&&other| other < level).count());
-        if to > from {
-            window.copy_within(from + 1..to, from);
-            window[to - 1] = entering;
-        } else {
-            window.copy_within(to..from, to + 1);
-            window[to] = entering;
-        }
-    }
 }
 
 impl Vo {
