@@ -5,10 +5,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 use sinoray_core::{Result, memory};
 
-use crate::gridding::Gridding;
+use crate::gridding::{Gridding, Position};
 
-/// Samples that one task sorts into lines of bins.
-const CHUNK: usize = 1 << 20;
+/// One task sorts up to `2^MAX_CHUNK_BITS` samples into lines of bins.
+const MAX_CHUNK_BITS: u32 = 20;
 
 /// A sample is in the bin of the first cell that it reaches.
 pub(crate) struct Bins {
@@ -20,25 +20,21 @@ pub(crate) struct Bins {
     pub starts: Vec<u32>,
 }
 
-/// A stable counting sort into `order`. It leaves where each key begins in `starts`, which were zeros.
-fn sort(
-    samples: impl DoubleEndedIterator<Item = u32> + Clone,
-    key: impl Fn(u32) -> usize,
-    order: &mut [u32],
-    starts: &mut [u32],
-) {
-    // Each entry of `starts` first marks the end of its key, and moves to the start as the samples are
-    // placed. `for_each` goes through flattened samples a part at a time, where a `for` loop would test
+/// A stable counting sort of keys and values, which puts the values into `order`. It leaves where each key
+/// begins in `starts`, which were zeros.
+fn sort(items: impl DoubleEndedIterator<Item = (usize, u32)> + Clone, order: &mut [u32], starts: &mut [u32]) {
+    // Each entry of `starts` first marks the end of its key, and moves to the start as the values are
+    // placed. `for_each` goes through flattened items a part at a time, where a `for` loop would test
     // each step.
-    samples.clone().for_each(|sample| starts[key(sample)] += 1);
+    items.clone().for_each(|(key, _)| starts[key] += 1);
     for at in 1..starts.len() {
         starts[at] += starts[at - 1];
     }
 
-    samples.rev().for_each(|sample| {
-        let start = &mut starts[key(sample)];
+    items.rev().for_each(|(key, value)| {
+        let start = &mut starts[key];
         *start -= 1;
-        order[*start as usize] = sample;
+        order[*start as usize] = value;
     });
 }
 
@@ -49,21 +45,35 @@ impl Bins {
         let count = gridding.positions.len();
         let shape @ [lines, bins_per_line] = axes.map(|axis| gridding.grid[axis] / side);
         let shift = side.ilog2();
-        let bin =
-            |sample: u32, axis| gridding.first_cell(gridding.positions[sample as usize], axis).0 >> shift;
+        let bin = |position, axis| gridding.first_cell(position, axis).0 >> shift;
 
-        // Both sorts run in parallel: first each chunk by line, and then each line by bin.
+        // Both sorts run in parallel: first each chunk by line, and then each line by bin. In between, an
+        // entry has the sample's bin above its number in the chunk. Looking its position up again would
+        // miss the cache every time.
+        let chunk_bits = MAX_CHUNK_BITS.min((bins_per_line as u32 - 1).leading_zeros());
+        let chunk = 1 << chunk_bits;
         let mut by_line = memory::zeros::<u32>(count)?;
-        let sort_chunk = |(index, order): (usize, &mut [u32])| {
-            let first = (index * CHUNK) as u32;
+        let sort_chunk = |(entries, positions): (&mut [u32], &[Position])| {
+            let line_and_entry = |(number, &position): (usize, &Position)| {
+                (bin(position, axes[0]), ((bin(position, axes[1]) << chunk_bits) | number) as u32)
+            };
             let mut starts = vec![0; lines + 1];
-            sort(first..first + order.len() as u32, |sample| bin(sample, axes[0]), order, &mut starts);
+            sort(positions.iter().enumerate().map(line_and_entry), entries, &mut starts);
             starts
         };
-        let chunks: Vec<_> = by_line.par_chunks_mut(CHUNK).enumerate().map(sort_chunk).collect();
+        let chunks = by_line.par_chunks_mut(chunk).zip(gridding.positions.par_chunks(chunk));
+        let line_starts: Vec<_> = chunks.map(sort_chunk).collect();
         let parts = |line: usize| {
-            let sorted = by_line.chunks(CHUNK).zip(&chunks);
-            sorted.map(move |(order, starts)| &order[starts[line] as usize..starts[line + 1] as usize])
+            let sorted = by_line.chunks(chunk).zip(&line_starts);
+            sorted.map(move |(entries, starts)| &entries[starts[line] as usize..starts[line + 1] as usize])
+        };
+        let bins_and_samples = |line: usize| {
+            parts(line).enumerate().flat_map(move |(index, entries)| {
+                entries.iter().map(move |&entry| {
+                    let number = entry as usize & (chunk - 1);
+                    (entry as usize >> chunk_bits, (index * chunk + number) as u32)
+                })
+            })
         };
 
         let mut order = memory::zeros(count)?;
@@ -79,7 +89,7 @@ impl Bins {
         starts[lines * bins_per_line] = count as u32;
         let each_line = places.into_par_iter().zip(starts.par_chunks_exact_mut(bins_per_line));
         each_line.enumerate().for_each(|(line, ((first, order), starts))| {
-            sort(parts(line).flatten().copied(), |sample| bin(sample, axes[1]), order, starts);
+            sort(bins_and_samples(line), order, starts);
             for start in starts {
                 *start += first;
             }
@@ -111,14 +121,19 @@ mod tests {
     #[test]
     fn several_chunks_sort_as_one() {
         let scattered = |at: u32| [at.wrapping_mul(2_654_435_761), at.wrapping_mul(at).wrapping_mul(40_503)];
-        let positions = (0..2 * CHUNK as u32 + 77).map(scattered).collect();
-        let gridding = Gridding::new([12, 20], KaiserBessel::new(5, 2.0), positions).unwrap();
-        let bins = Bins::new(&gridding, 4, 1).unwrap();
-        let mut expected = vec![Vec::new(); 10 * 6];
-        for (sample, &position) in gridding.positions.iter().enumerate() {
-            let [down, across] = [0, 1].map(|axis| gridding.first_cell(position, axis).0 / 4);
-            expected[across * 6 + down].push(sample as u32);
+        let positions: Vec<_> = (0..(2 << MAX_CHUNK_BITS) + 77).map(scattered).collect();
+        // The second has so many bins in a line that its chunks are shorter.
+        for (image, lines, bins_per_line) in [([12, 20], 10, 6), ([1 << 14, 8], 4, 1 << 13)] {
+            let gridding = Gridding::new(image, KaiserBessel::new(5, 2.0), positions.clone()).unwrap();
+            let bins = Bins::new(&gridding, 4, 1).unwrap();
+            let mut expected = vec![Vec::new(); lines * bins_per_line];
+            for (sample, &position) in gridding.positions.iter().enumerate() {
+                let [down, across] = [0, 1].map(|axis| gridding.first_cell(position, axis).0 / 4);
+                expected[across * bins_per_line + down].push(sample as u32);
+            }
+            for (bin, samples) in expected.iter().enumerate() {
+                assert_eq!(bins.samples(bin / bins_per_line, bin % bins_per_line), samples);
+            }
         }
-        assert!(expected.iter().enumerate().all(|(bin, samples)| bins.samples(bin / 6, bin % 6) == samples));
     }
 }

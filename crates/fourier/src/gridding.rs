@@ -12,7 +12,9 @@ pub(crate) type Position = [u32; 2];
 pub(crate) const MAX_SAMPLES: usize = 2_000_000_000;
 
 pub(crate) fn position(cycles: [f64; 2]) -> Position {
-    cycles.map(|cycles| (cycles * 2f64.powi(32)).round() as i64 as u32)
+    // It gives what `round` does, which on x86-64 is a call into the C library.
+    let nearest = |value: f64| (value + 0.5f64.next_down().copysign(value)) as i64;
+    cycles.map(|cycles| nearest(cycles * 2f64.powi(32)) as u32)
 }
 
 /// The shortest length of at least `min_length` and 16 that FFTs do fastest: a multiple of 8 that is a power
@@ -75,6 +77,18 @@ impl Gridding {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn positions_round_to_the_nearest_step() {
+        for steps in [0.0, 0.5f64.next_down(), 0.5, 1.5f64.next_down(), 1.5, 2.5, 2e9 + 0.5, 2f64.powi(31)] {
+            let expected = [steps, -steps].map(|steps| steps.round() as i64 as u32);
+            assert_eq!(
+                super::position([steps, -steps].map(|steps| steps / 2f64.powi(32))),
+                expected,
+                "{steps}"
+            );
+        }
+    }
+
     #[test]
     fn fast_lengths_are_whole_bins() {
         assert_eq!([1, 17, 100, 2504, 3072, 3073].map(super::fast_length), [16, 24, 112, 2560, 3072, 3584]);
