@@ -86,6 +86,14 @@ impl Suite {
         }
     }
 
+    pub fn on_cpu_kernels(&mut self, name: &str, test: fn(Kernel) -> Result<()>) {
+        for &kernel in Kernel::ALL.iter().filter(|kernel| !kernel.is_cuda()) {
+            self.push(format!("{name}::{kernel}"), !Kernel::for_cpu().contains(&kernel), move || {
+                test(kernel)
+            });
+        }
+    }
+
     fn on_method(&mut self, name: &str, method: Method, test: fn(PlanKind) -> Result<()>) {
         self.on_backends(&format!("{name}::{method}"), move |backend| {
             test(PlanKind::Method(method, backend))

@@ -149,8 +149,7 @@ impl Operation {
         engine.run_on_device(input, output, &work, &mut observer)
     }
 
-    /// Runs from a source to a sink. On a GPU, reading, uploading, computing, downloading and
-    /// writing all overlap.
+    /// Runs from a source to a sink, as [`Plan::stream`](crate::Plan::stream) does.
     pub fn stream(&self, source: &impl Source, sink: &impl Sink, job: Job<'_>) -> Result<Report> {
         let (work, observer) = self.complete(job)?.check(source.shape(), self.shapes.input)?;
         let input = SourceInput(source);

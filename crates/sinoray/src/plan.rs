@@ -159,8 +159,8 @@ impl Plan {
         self.operation.stack_on_device_with(sinograms, slices, job)
     }
 
-    /// Reconstructs from a source to a sink in batches, within the plan's memory budgets. On a
-    /// GPU, reading, uploading, computing, downloading and writing all overlap.
+    /// Reconstructs from a source to a sink in batches, within the plan's memory budgets. Reading
+    /// and writing overlap the work; on the CPU, only if the budget has room for a second batch.
     ///
     /// One kernel, chosen for the size of the whole source, makes every slice. So the parts of a
     /// job that is split with [`Job::slices`] agree with the whole.

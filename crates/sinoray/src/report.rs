@@ -67,7 +67,7 @@ impl Report {
     }
 }
 
-/// Time in each stage. On a GPU, reading, computing and writing overlap.
+/// Time in each stage. In a stream, and on a GPU, reading, computing and writing overlap.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Stages {

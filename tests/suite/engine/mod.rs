@@ -2,6 +2,7 @@ mod accuracy;
 mod arrays;
 mod bad_input;
 mod correction;
+mod cpu_batches;
 mod fourier;
 mod fused_filter;
 mod golden;
@@ -26,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     arrays::register(suite);
     bad_input::register(suite);
     correction::register(suite);
+    cpu_batches::register(suite);
     fourier::register(suite);
     fused_filter::register(suite);
     golden::register(suite);

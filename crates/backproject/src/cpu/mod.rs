@@ -1,32 +1,49 @@
-mod portable;
-mod windows;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod landing;
+mod portable;
+mod rows;
+mod simd;
+mod single;
+mod stack;
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use ndarray::{ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis};
+use ndarray::{ArrayView1, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis};
 use rayon::prelude::*;
 use sinoray_core::limits::{check_shape, check_stacks};
 use sinoray_core::repair::{BadSamples, Rows};
+use sinoray_core::sync::lock;
 use sinoray_core::{Cancel, Geometry, NonFinite, Ray, Result, RowWeights, Sample, memory};
 
-use self::windows::{SIDE, Sums, VIEWS, Windows};
+use self::landing::{Block, SIDE};
+use self::rows::RowLayout;
+use self::single::Sums;
+use self::stack::{SLICES, Workspace};
 use crate::Kernel;
 
-/// Adds some views to the sums of a block.
-type AddViews = fn(&Windows, &mut Sums);
+/// The two ways in which a kernel adds all views to the sums of a block. They give the same bits.
+#[derive(Clone, Copy)]
+struct Routines {
+    single: fn(&Block<'_>, &mut Sums),
+    stack: fn(&Block<'_>, &mut Workspace),
+    /// From this many slices on, `stack` is the faster even with its other lanes empty.
+    min_stack: usize,
+}
 
 /// The most memory that [`CpuBackprojector::apply`] takes for weighted rows, unless one slice needs more.
-const WEIGHTED_BYTES: usize = 64 << 20;
+const WEIGHTED_BYTES: usize = 256 << 20;
 
-fn implementation(kernel: Kernel) -> Option<AddViews> {
+fn implementation(kernel: Kernel) -> Option<Routines> {
     match kernel {
-        Kernel::CpuPortable => Some(portable::add_views),
+        Kernel::CpuPortable => Some(portable::ROUTINES),
         #[cfg(target_arch = "x86_64")]
-        Kernel::CpuAvx2 => x86::avx2(),
+        Kernel::CpuAvx2 => avx2::routines(),
         #[cfg(target_arch = "x86_64")]
-        Kernel::CpuAvx512 => x86::avx512(),
+        Kernel::CpuAvx512 => avx512::routines(),
         #[cfg(not(target_arch = "x86_64"))]
         Kernel::CpuAvx2 | Kernel::CpuAvx512 => None,
         Kernel::Texture | Kernel::Shared | Kernel::Tensor | Kernel::TensorHopper => None,
@@ -37,10 +54,11 @@ pub(crate) fn supports(kernel: Kernel) -> bool {
     implementation(kernel).is_some()
 }
 
-/// Backprojects on the threads of the current rayon pool. The result does not depend on their number.
+/// Backprojects on the threads of the current rayon pool. A slice does not depend on their number, nor on the
+/// other slices of its stack.
 pub struct CpuBackprojector {
     kernel: Kernel,
-    add_views: AddViews,
+    routines: Routines,
     weights: RowWeights,
     rays: Vec<Ray>,
     clip: Option<(f32, Vec<Range<usize>>)>,
@@ -49,17 +67,21 @@ pub struct CpuBackprojector {
 }
 
 impl CpuBackprojector {
+    /// The slices that share their work.
+    #[doc(hidden)]
+    pub const BEST_BATCH: usize = SLICES;
+
     /// Plans for a geometry, with the given kernel or else the fastest that the processor has.
     pub fn new(geometry: &Geometry, kernel: Option<Kernel>) -> Result<Self> {
         let kernel = kernel.unwrap_or_else(|| Kernel::for_cpu()[0]);
-        let Some(add_views) = implementation(kernel) else {
+        let Some(routines) = implementation(kernel) else {
             let reason =
                 if kernel.is_cuda() { "it needs a GPU" } else { "this processor lacks its instructions" };
             return kernel.unavailable(reason);
         };
         Ok(Self {
             kernel,
-            add_views,
+            routines,
             weights: geometry.row_weights().clone(),
             rays: geometry.rays(),
             clip: geometry.clip(),
@@ -90,84 +112,171 @@ impl CpuBackprojector {
         non_finite: NonFinite,
     ) -> Result<u64> {
         check_stacks(&rows.shape(), self.weights.input_shape(), output.shape(), self.slice_shape)?;
-        let [views, columns] = self.weights.output_shape();
-        let batch = (WEIGHTED_BYTES / (4 * views * columns)).clamp(1, rows.shape()[0]);
-        let mut weighted = memory::zeros(batch * views * columns)?;
+        let fits = |&slices: &usize| 4 * self.scratch_floats(slices) <= WEIGHTED_BYTES;
+        let batch = (1..=SLICES.min(rows.shape()[0])).rev().find(fits).unwrap_or(1);
+        let mut scratch = memory::zeros(self.scratch_floats(batch))?;
         let mut repaired = 0;
         for (index, output) in output.axis_chunks_iter_mut(Axis(0), batch).enumerate() {
-            let weighted = &mut weighted[..output.dim().0 * views * columns];
+            let weighted = self.rows_in(&mut scratch, output.dim().0);
             repaired += self.weigh(rows, index * batch, weighted).into_result(non_finite)?;
-            self.apply_weighted(weighted, output, &Cancel::new())?;
+            self.apply_weighted(&mut scratch, output, &Cancel::new())?;
         }
         Ok(repaired)
     }
 
     /// Fills `weighted` with the repaired, weighted and extended rows of the slices from `first_slice` on.
-    fn weigh(&self, rows: &dyn Rows, first_slice: usize, weighted: &mut [f32]) -> BadSamples {
-        let [views, columns] = self.weights.output_shape();
-        let weigh_row = |(index, row): (usize, &mut [f32])| {
-            let slice = first_slice + index / views;
-            let view = index % views;
-            let bad_samples = rows.read_row(slice, view, &mut row[self.weights.detector()]);
-            self.weights.apply_before(view, row);
-            self.weights.apply_after(view, row);
+    fn weigh(&self, rows: &dyn Rows, first_slice: usize, mut weighted: ArrayViewMut3<'_, f32>) -> BadSamples {
+        let weigh_view = |(view, mut slices): (usize, ArrayViewMut2<'_, f32>)| {
+            let mut bad_samples = BadSamples::default();
+            for (slice, row) in (first_slice..).zip(slices.rows_mut()) {
+                let row = row.into_slice().expect("a row is contiguous");
+                bad_samples =
+                    bad_samples.merge(rows.read_row(slice, view, &mut row[self.weights.detector()]));
+                self.weights.apply_before(view, row);
+                self.weights.apply_after(view, row);
+            }
             bad_samples
         };
-        weighted
-            .par_chunks_mut(columns)
-            .enumerate()
-            .map(weigh_row)
-            .reduce(BadSamples::default, BadSamples::merge)
+        let views = weighted.axis_iter_mut(Axis(1)).into_par_iter();
+        views.enumerate().map(weigh_view).reduce(BadSamples::default, BadSamples::merge)
     }
 
-    /// Backprojects contiguous rows that are finite, weighted and extended.
+    fn layout(&self, slices: usize) -> RowLayout {
+        RowLayout::new(slices, self.weights.output_shape(), self.routines.min_stack)
+    }
+
+    /// The size of the buffer for the rows of so many slices. It is enough for fewer too.
+    #[doc(hidden)]
+    pub fn scratch_floats(&self, slices: usize) -> usize {
+        self.layout(slices).floats()
+    }
+
+    /// What each thread takes beside that.
+    #[doc(hidden)]
+    pub fn thread_bytes(&self, slices: usize) -> usize {
+        let interleaving = SLICES * self.weights.extended_columns * size_of::<f32>();
+        if self.layout(slices).stacked == 0 { 0 } else { Workspace::BYTES.max(interleaving) }
+    }
+
+    /// Where [`apply_weighted`](Self::apply_weighted) expects its rows, as `slices × views × columns`.
+    #[doc(hidden)]
+    pub fn rows_in<'a>(&self, scratch: &'a mut [f32], slices: usize) -> ArrayViewMut3<'a, f32> {
+        self.layout(slices).array(scratch)
+    }
+
+    /// Backprojects rows that are finite, weighted and extended. It leaves them in another order.
     #[doc(hidden)]
     pub fn apply_weighted(
         &self,
-        rows: &[f32],
-        mut output: ArrayViewMut3<'_, f32>,
+        scratch: &mut [f32],
+        output: ArrayViewMut3<'_, f32>,
         cancel: &Cancel,
     ) -> Result<()> {
-        let samples = self.rays.len() * self.weights.extended_columns;
+        let slices = output.dim().0;
         let [height, width] = self.slice_shape;
-        check_shape("the output", &[rows.len() / samples, height, width], output.shape())?;
-        let slices = output.outer_iter_mut().into_par_iter().zip(rows.par_chunks(samples));
-        slices.try_for_each(|(slice, sinogram)| self.slice(sinogram, slice, cancel))
+        check_shape("the output", &[slices, height, width], output.shape())?;
+        let layout = self.layout(slices);
+        layout.interleave(scratch);
+        let rows = &*layout.place(scratch);
+        let (stacked, left_over) = output.split_at(Axis(0), layout.stacked);
+
+        let groups = (0..).step_by(SLICES).zip(stacked.into_axis_chunks_iter_mut(Axis(0), SLICES));
+        let blocks = groups.flat_map(|(first, slices)| self.blocks(rows, layout, first, slices));
+        share_out(blocks, cancel, |workspace: &mut Option<Box<Workspace>>, (block, output)| {
+            let workspace = workspace.get_or_insert_with(Workspace::new);
+            workspace.sums.as_flattened_mut().fill([0.0; SLICES]);
+            if self.keeps_any(&block) {
+                (self.routines.stack)(&block, workspace);
+            }
+            self.store(&block, output, &workspace.sums);
+        })?;
+
+        let singles = (layout.stacked..).zip(left_over.into_axis_chunks_iter_mut(Axis(0), 1));
+        let blocks = singles.flat_map(|(first, slice)| self.blocks(rows, layout, first, slice));
+        share_out(blocks, cancel, |(), (block, output)| {
+            let mut sums = [[0.0; SIDE]; SIDE];
+            if self.keeps_any(&block) {
+                (self.routines.single)(&block, &mut sums);
+            }
+            self.store::<1>(&block, output, bytemuck::cast_ref(&sums));
+        })
     }
 
-    /// Shares the blocks of one slice among the threads.
-    fn slice(&self, sinogram: &[f32], mut output: ArrayViewMut2<'_, f32>, cancel: &Cancel) -> Result<()> {
-        let bands = output.axis_chunks_iter_mut(Axis(0), SIDE).into_par_iter();
-        bands.enumerate().try_for_each(|(down, mut band)| {
-            let blocks = band.axis_chunks_iter_mut(Axis(1), SIDE).into_par_iter();
-            blocks.enumerate().try_for_each(|(across, block)| {
-                cancel.check()?;
-                self.block(sinogram, across * SIDE, down * SIDE, block);
-                Ok(())
+    /// Cuts the slices from `first_slice` on into blocks, each with its part of all of them.
+    fn blocks<'a>(
+        &'a self,
+        rows: &'a [f32],
+        layout: RowLayout,
+        first_slice: usize,
+        output: ArrayViewMut3<'a, f32>,
+    ) -> impl Iterator<Item = (Block<'a>, ArrayViewMut3<'a, f32>)> {
+        let columns = self.weights.extended_columns;
+        output.into_axis_chunks_iter_mut(Axis(1), SIDE).enumerate().flat_map(move |(down, band)| {
+            band.into_axis_chunks_iter_mut(Axis(2), SIDE).enumerate().map(move |(across, pixels)| {
+                let (_, height, width) = pixels.dim();
+                let block = Block {
+                    rays: &self.rays,
+                    rows: &rows[first_slice * columns..],
+                    view_stride: layout.view_stride,
+                    columns,
+                    left: across * SIDE,
+                    top: down * SIDE,
+                    wanted: [width, height],
+                };
+                (block, pixels)
             })
         })
     }
 
-    fn block(&self, sinogram: &[f32], left: usize, top: usize, mut output: ArrayViewMut2<'_, f32>) {
-        let (height, width) = output.dim();
-        let kept = |row: usize| match &self.clip {
-            Some((_, spans)) => spans[top + row].start.max(left)..spans[top + row].end.min(left + width),
-            None => left..left + width,
-        };
-        let mut sums = [[0.0; SIDE]; SIDE];
-        if (0..height).any(|row| !kept(row).is_empty()) {
-            let mut windows = Windows::new(width, height);
-            for rays in self.rays.chunks(VIEWS) {
-                windows.load(sinogram, self.weights.extended_columns, rays, left, top);
-                (self.add_views)(&windows, &mut sums);
-            }
-        }
+    /// The columns of a block's row that lie inside the clip circle.
+    fn kept(&self, block: &Block<'_>, row: usize) -> Range<usize> {
+        let width = block.wanted[0];
+        let Some((_, spans)) = &self.clip else { return 0..width };
+        let span = &spans[block.top + row];
+        let within_block = |column: usize| column.saturating_sub(block.left).min(width);
+        within_block(span.start)..within_block(span.end)
+    }
+
+    fn keeps_any(&self, block: &Block<'_>) -> bool {
+        (0..block.wanted[1]).any(|row| !self.kept(block, row).is_empty())
+    }
+
+    /// Scales and clips the sums of a block, which are `[row][column][slice]`.
+    fn store<const LANES: usize>(
+        &self,
+        block: &Block<'_>,
+        mut output: ArrayViewMut3<'_, f32>,
+        sums: &[[[f32; LANES]; SIDE]; SIDE],
+    ) {
         let fill = self.clip.as_ref().map_or(0.0, |(fill, _)| *fill);
-        for (row, mut pixels) in output.rows_mut().into_iter().enumerate() {
-            let kept = kept(row);
-            for ((pixel, sum), column) in pixels.iter_mut().zip(&sums[row]).zip(left..) {
-                *pixel = if kept.contains(&column) { sum * self.gain } else { fill };
+        for (row, mut slices) in output.axis_iter_mut(Axis(1)).enumerate() {
+            let kept = self.kept(block, row);
+            for (slice, mut pixels) in (0..LANES).zip(slices.outer_iter_mut()) {
+                let mut values = [fill; SIDE];
+                for column in kept.clone() {
+                    values[column] = sums[row][column][slice] * self.gain;
+                }
+                pixels.assign(&ArrayView1::from(&values[..block.wanted[0]]));
             }
         }
     }
+}
+
+/// Has each thread take the next item whenever it is free, with a state of its own. Neighbouring blocks are then
+/// made at about the same time, and share the bins that they bring to the last cache.
+fn share_out<T, State: Default>(
+    items: impl Iterator<Item = T> + Send,
+    cancel: &Cancel,
+    work: impl Fn(&mut State, T) + Sync,
+) -> Result<()> {
+    let items = Mutex::new(items);
+    let next = || lock(&items).next();
+    (0..rayon::current_num_threads()).into_par_iter().with_max_len(1).try_for_each(|_| {
+        let mut state = State::default();
+        while let Some(item) = next() {
+            cancel.check()?;
+            work(&mut state, item);
+        }
+        Ok(())
+    })
 }

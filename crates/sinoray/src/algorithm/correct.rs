@@ -50,6 +50,10 @@ impl CpuWorker for Correct {
         0
     }
 
+    fn writes_its_batch(&self) -> bool {
+        false
+    }
+
     fn run<'a>(&self, batch: CpuBatch<'a>, _: &mut [f32], _: &mut Report) -> Result<&'a [f32]> {
         Ok(batch.corrected().expect("the operation gives each job its correction"))
     }

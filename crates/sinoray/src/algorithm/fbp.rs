@@ -72,20 +72,28 @@ impl CpuWorker for OnCpu {
         Some(self.backprojector.kernel())
     }
 
+    fn best_batch(&self) -> usize {
+        CpuBackprojector::BEST_BATCH
+    }
+
     /// The rays take less than one row of each sinogram.
     fn table_bytes(&self) -> usize {
         0
     }
 
     fn scratch_floats(&self, slices: usize) -> usize {
-        self.filter.size.floats(slices)
+        self.backprojector.scratch_floats(slices)
+    }
+
+    fn thread_bytes(&self, slices: usize) -> usize {
+        self.backprojector.thread_bytes(slices)
     }
 
     fn run<'a>(&self, batch: CpuBatch<'a>, scratch: &mut [f32], report: &mut Report) -> Result<&'a [f32]> {
-        let (filtered, _) = self.filter.run(&batch, scratch, report)?;
+        self.filter.run_into(&batch, self.backprojector.rows_in(scratch, batch.slices), report)?;
         let cancel = batch.cancel;
         timed(&mut report.stages.backproject, || {
-            batch.write(|slices| self.backprojector.apply_weighted(filtered, slices, cancel))
+            batch.write(|slices| self.backprojector.apply_weighted(scratch, slices, cancel))
         })
     }
 }

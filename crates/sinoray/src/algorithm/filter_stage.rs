@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ndarray::ArrayViewMut3;
 use sinoray_device::{Device, Event, PeakScan, RowFft, Staged, Stream};
 use sinoray_filter::{CpuFilter, CudaFilter};
 
@@ -71,11 +72,20 @@ impl CpuFilterStage {
         report: &mut Report,
     ) -> Result<(&'a [f32], &'a mut [f32])> {
         let (filtered, rest) = scratch.split_at_mut(self.size.floats(batch.slices));
-        let into = stack_in(filtered, batch.slices, self.size.shape);
+        self.run_into(batch, stack_in(filtered, batch.slices, self.size.shape), report)?;
+        Ok((filtered, rest))
+    }
+
+    pub fn run_into(
+        &self,
+        batch: &CpuBatch<'_>,
+        into: ArrayViewMut3<'_, f32>,
+        report: &mut Report,
+    ) -> Result<()> {
         let bad_samples = timed(&mut report.stages.filter, || self.filter.apply_rows(&*batch.input(), into))?;
         report.repaired +=
             bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(batch.first))?;
-        Ok((filtered, rest))
+        Ok(())
     }
 }
 

@@ -70,6 +70,16 @@ pub(crate) trait CpuWorker: Send + Sync {
 
     fn scratch_floats(&self, slices: usize) -> usize;
 
+    /// What each thread allocates for itself, if that is worth counting.
+    fn thread_bytes(&self, _slices: usize) -> usize {
+        0
+    }
+
+    /// Whether its outputs are those of [`CpuBatch::write`], and so outlast the computing of the next batch.
+    fn writes_its_batch(&self) -> bool {
+        true
+    }
+
     /// Returns the outputs of the batch, contiguous.
     fn run<'a>(&self, batch: CpuBatch<'a>, scratch: &mut [f32], report: &mut Report) -> Result<&'a [f32]>;
 }

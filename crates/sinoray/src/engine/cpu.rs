@@ -1,18 +1,16 @@
-//! A job on the CPU. Each batch is read, corrected, computed and written in turn, by all threads.
+//! A job on the CPU: the size of its batches, and their buffers.
 
-use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use rayon::prelude::*;
 use sinoray_core::memory;
 use sinoray_core::sync::lock;
 
+use super::cpu_pipeline::CpuPipeline;
 use super::schedule::MAX_BATCH;
-use super::{Algorithm, BLOCK_BYTES, CpuBatch, CpuWorker, Limits, Shapes, thread_pool};
-use crate::report::timed;
-use crate::stream::{Input, Output, Split, Task, Work, rows_in};
-use crate::{Error, Kernel, Layout, Memory, Report, Result};
+use super::{Algorithm, CpuWorker, Limits, Shapes, thread_pool};
+use crate::stream::Task;
+use crate::{Error, Kernel, Memory, Report, Result};
 
 /// A batch grows to about this size, which is enough to keep many cores busy on small slices and
 /// to read projections in long runs.
@@ -30,34 +28,26 @@ pub(crate) struct CpuEngine {
     spare: Mutex<Vec<u64>>,
 }
 
-/// The lengths of a batch's buffers, in words of 8 bytes so that each is aligned for any sample.
+#[derive(Clone, Copy)]
+struct Batching {
+    slices: usize,
+    /// Whether a second exchange buffer lets reading and writing overlap the work.
+    overlaps: bool,
+}
+
+/// The lengths of a job's buffers, in words of 8 bytes so that each is aligned for any sample.
 #[derive(Clone, Copy)]
 struct BufferWords {
+    /// Raw rows on the way in, then outputs on the way out.
     exchange: usize,
+    second_exchange: usize,
     corrected: usize,
     scratch: usize,
 }
 
-struct Buffers<'a> {
-    /// Raw rows on the way in, then outputs on the way out.
-    exchange: &'a mut [u8],
-    corrected: &'a mut [f32],
-    scratch: &'a mut [f32],
-}
-
 impl BufferWords {
     fn total(self) -> usize {
-        self.exchange + self.corrected + self.scratch
-    }
-
-    fn cut(self, arena: &mut [u64]) -> Buffers<'_> {
-        let (exchange, rest) = arena.split_at_mut(self.exchange);
-        let (corrected, scratch) = rest.split_at_mut(self.corrected);
-        Buffers {
-            exchange: bytemuck::cast_slice_mut(exchange),
-            corrected: bytemuck::cast_slice_mut(corrected),
-            scratch: bytemuck::cast_slice_mut(scratch),
-        }
+        self.exchange + self.second_exchange + self.corrected + self.scratch
     }
 }
 
@@ -83,59 +73,96 @@ impl CpuEngine {
 
     pub fn run(&self, mut task: Task<'_>) -> Result<Report> {
         let start = Instant::now();
-        let batch = self.batch_size(&task)?;
-        let words = self.buffer_words(&task, batch);
+        let batching = self.batching(&task)?;
+        let words = self.buffer_words(&task, batching);
         let mut arena = std::mem::take(&mut *lock(&self.spare));
         if arena.len() < words.total() {
             drop(arena);
             arena = memory::zeros(words.total())?;
         }
-        let mut buffers = words.cut(&mut arena);
+        let (exchange, rest) = arena.split_at_mut(words.exchange);
+        let (second_exchange, rest) = rest.split_at_mut(words.second_exchange);
+        let (corrected, scratch) = rest.split_at_mut(words.corrected);
+
+        let batch = batching.slices;
         let mut report = Report { kernels: Vec::from_iter(self.kernel()), batch, ..Report::default() };
         report.stages.setup = start.elapsed();
+        let pipeline = CpuPipeline {
+            worker: &*self.worker,
+            shapes: self.shapes,
+            pool: self.pool.as_ref(),
+            corrected: bytemuck::cast_slice_mut(corrected),
+            scratch: bytemuck::cast_slice_mut(scratch),
+            report,
+        };
+        let end = task.work.slices.end;
+        let firsts = task.work.slices.clone().step_by(batch);
+        let batches: Vec<_> = firsts.map(|first| first..end.min(first + batch)).collect();
 
-        let Range { start, end } = task.work.slices;
-        task.reached(start)?;
-        for first in (start..end).step_by(batch) {
-            let slices = first..end.min(first + batch);
-            self.install(|| {
-                self.run_batch(task.input, task.output, &task.work, slices.clone(), &mut buffers, &mut report)
-            })?;
-            task.reached(slices.end)?;
-        }
+        task.reached(task.work.slices.start)?;
+        let report = if batching.overlaps {
+            let exchanges = [exchange, second_exchange].map(bytemuck::cast_slice_mut);
+            pipeline.run_overlapped(task, &batches, exchanges, self.threads())?
+        } else {
+            pipeline.run_in_turn(task, &batches, bytemuck::cast_slice_mut(exchange))?
+        };
         *lock(&self.spare) = arena;
         Ok(report)
     }
 
-    fn buffer_words(&self, task: &Task<'_>, batch: usize) -> BufferWords {
-        let output_bytes = 4 * batch * self.shapes.output_floats();
-        let corrected_floats = task.work.correction.map_or(0, |_| batch * self.shapes.input_floats());
+    fn threads(&self) -> usize {
+        self.pool.as_ref().map_or_else(rayon::current_num_threads, rayon::ThreadPool::current_num_threads)
+    }
+
+    fn buffer_words(&self, task: &Task<'_>, Batching { slices, overlaps }: Batching) -> BufferWords {
+        let output_bytes = 4 * slices * self.shapes.output_floats();
+        let corrected_floats = task.work.correction.map_or(0, |_| slices * self.shapes.input_floats());
+        let exchange = task.input_bytes(slices).max(output_bytes).div_ceil(8);
         BufferWords {
-            exchange: task.input_bytes(batch).max(output_bytes).div_ceil(8),
+            exchange,
+            second_exchange: if overlaps { exchange } else { 0 },
             corrected: corrected_floats.div_ceil(2),
-            scratch: self.worker.scratch_floats(batch).div_ceil(2),
+            scratch: self.worker.scratch_floats(slices).div_ceil(2),
         }
     }
 
-    /// All the memory that a batch of this size takes.
-    fn bytes(&self, task: &Task<'_>, batch: usize) -> u64 {
-        let raw_shape = task.work.raw_shape(batch);
+    /// All the memory that such batches take.
+    fn bytes(&self, task: &Task<'_>, batching: Batching) -> u64 {
+        let raw_shape = task.work.raw_shape(batching.slices);
         let correction_bytes = task.work.correction.map_or(0, |correction| correction.host_bytes(raw_shape));
-        (8 * self.buffer_words(task, batch).total() + correction_bytes + self.worker.table_bytes()) as u64
+        let worker_bytes =
+            self.worker.table_bytes() + self.threads() * self.worker.thread_bytes(batching.slices);
+        (8 * self.buffer_words(task, batching).total() + correction_bytes + worker_bytes) as u64
     }
 
-    fn batch_size(&self, task: &Task<'_>) -> Result<usize> {
+    /// Overlaps a stream of several batches, unless the second buffer would make them too small for full speed.
+    fn batching(&self, task: &Task<'_>) -> Result<Batching> {
+        let in_turn = self.largest_batches(task, false)?;
+        if task.input.is_array()
+            || !self.worker.writes_its_batch()
+            || in_turn.slices == task.work.slices.len()
+        {
+            return Ok(in_turn);
+        }
+        let fast_enough = in_turn.slices.min(self.worker.best_batch().max(batch_for_margin(task)));
+        match self.largest_batches(task, true) {
+            Ok(overlapped) if overlapped.slices >= fast_enough => Ok(overlapped),
+            _ => Ok(in_turn),
+        }
+    }
+
+    fn largest_batches(&self, task: &Task<'_>, overlaps: bool) -> Result<Batching> {
         let slices = task.work.slices.len();
         let budget = self.host_memory.unwrap_or(u64::MAX);
-        // A margin is corrected again for each batch, so it asks for larger ones.
-        let for_margin = 4 * task.work.rows.margin();
+        let for_margin = batch_for_margin(task);
         let best = self.worker.best_batch();
+        let batching = |slices| Batching { slices, overlaps };
         let spare_bytes = || {
             let kept = 8 * lock(&self.spare).len() as u64;
             memory::available().map_or(u64::MAX, |free| free / 2 + kept)
         };
         let suits = |&batch: &usize| {
-            let bytes = self.bytes(task, batch);
+            let bytes = self.bytes(task, batching(batch));
             let worth_its_size = batch <= for_margin.max(1)
                 || bytes <= BATCH_BYTES
                 || (batch <= best && bytes <= spare_bytes());
@@ -144,82 +171,13 @@ impl CpuEngine {
             bytes <= budget && worth_its_size && wastes_nothing
         };
         let largest = for_margin.clamp(USUAL_BATCH, MAX_BATCH).min(slices);
-        let too_small = || Error::Budget { memory: Memory::Host, needed: self.bytes(task, 1), budget };
-        (1..=largest).rev().find(suits).ok_or_else(too_small)
-    }
-
-    fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
-        match &self.pool {
-            Some(pool) => pool.install(work),
-            None => work(),
-        }
-    }
-
-    fn run_batch(
-        &self,
-        input: &dyn Input,
-        output: &dyn Output,
-        work: &Work<'_>,
-        slices: Range<usize>,
-        buffers: &mut Buffers<'_>,
-        report: &mut Report,
-    ) -> Result<()> {
-        let rows = work.rows.input_rows(&slices);
-        timed(&mut report.stages.read, || read(input, work, rows.clone(), buffers.exchange))?;
-
-        let mut corrected = None;
-        if let Some(correction) = work.correction {
-            let [_, views, columns] = input.shape();
-            let raw =
-                rows_in(buffers.exchange, input.sample_type(), input.layout(), [rows.len(), views, columns]);
-            let values = &mut buffers.corrected[..slices.len() * self.shapes.input_floats()];
-            let outcome =
-                correction.apply_rows(&*raw, rows.start, work.rows.within_margin(&slices), values)?;
-            report.add_correction(outcome);
-            corrected = Some(&*values);
-        }
-
-        let batch = CpuBatch {
-            first: slices.start,
-            slices: slices.len(),
-            cancel: &work.cancel,
-            shapes: self.shapes,
-            exchange: buffers.exchange,
-            sample_type: input.sample_type(),
-            layout: input.layout(),
-            corrected,
-        };
-        let values = self.worker.run(batch, buffers.scratch, report)?;
-        timed(&mut report.stages.write, || write(output, slices, self.shapes.output, values))
+        let too_small =
+            || Error::Budget { memory: Memory::Host, needed: self.bytes(task, batching(1)), budget };
+        (1..=largest).rev().find(suits).map(batching).ok_or_else(too_small)
     }
 }
 
-/// Reads some rows into the start of `buffer`, a block on each thread.
-fn read(input: &dyn Input, work: &Work<'_>, rows: Range<usize>, mut buffer: &mut [u8]) -> Result<()> {
-    let row_bytes = input.row_bytes();
-    let split = Split::new(rows, input.shape()[1], input.layout(), BLOCK_BYTES / row_bytes);
-    let mut parts = Vec::new();
-    for index in 0..split.count() {
-        let (block, place) = split.block(index);
-        let into = buffer.split_off_mut(..place.len() * row_bytes).expect("the buffer holds a batch");
-        parts.push((block, into));
-    }
-    parts.into_par_iter().try_for_each(|(block, into)| {
-        work.cancel.check()?;
-        input.read(&block, into)
-    })
-}
-
-fn write(
-    output: &dyn Output,
-    slices: Range<usize>,
-    [height, width]: [usize; 2],
-    values: &[f32],
-) -> Result<()> {
-    let least_rows = if output.takes_partial_slices() { 1 } else { height };
-    let split = Split::new(slices, height, Layout::Sinograms, (BLOCK_BYTES / (4 * width)).max(least_rows));
-    (0..split.count()).into_par_iter().try_for_each(|index| {
-        let (block, place) = split.block(index);
-        output.write(&block, &values[place.start * width..place.end * width])
-    })
+/// A margin is corrected again for each batch, so it asks for larger ones.
+fn batch_for_margin(task: &Task<'_>) -> usize {
+    4 * task.work.rows.margin()
 }

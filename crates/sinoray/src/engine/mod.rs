@@ -3,6 +3,7 @@
 
 mod algorithm;
 mod cpu;
+mod cpu_pipeline;
 mod cuda;
 pub(crate) mod multi_gpu;
 mod pipeline;

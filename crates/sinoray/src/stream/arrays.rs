@@ -55,6 +55,10 @@ impl<T: Sample> Input for ArrayInput<'_, T> {
         Ok(())
     }
 
+    fn is_array(&self) -> bool {
+        true
+    }
+
     fn pinned(&self) -> Option<&[u8]> {
         self.pinned.map(bytemuck::cast_slice)
     }

@@ -83,6 +83,11 @@ pub(crate) trait Input: Sync {
         self.shape()[2] * self.sample_type().size()
     }
 
+    /// Whether it is an array, so that reading never waits for a disk.
+    fn is_array(&self) -> bool {
+        false
+    }
+
     /// All the samples, if they are contiguous sinograms in pinned memory.
     fn pinned(&self) -> Option<&[u8]> {
         None

@@ -43,9 +43,9 @@ pub(crate) struct Task<'a> {
     pub input: &'a dyn Input,
     pub output: &'a dyn Output,
     pub work: Work<'a>,
-    observer: Observer<'a>,
+    pub observer: Observer<'a>,
     /// A part of a job cannot know that the slices before its own are written.
-    is_whole_job: bool,
+    pub is_whole_job: bool,
 }
 
 impl<'a> Task<'a> {
