@@ -1,6 +1,6 @@
 """Time a stack through the Python package beside the Rust call, into benches/results/package-BACKEND.json.
 
-With a GPU it is 128 standard slices, as CuPy and as NumPy arrays; without one, 8 slices of 900 × 1024.
+With a GPU it is 128 standard slices, as CuPy and as NumPy arrays; without one, 16 slices of 900 × 1024.
 The two take turns, so that a drifting machine affects both.
 
 It also times `sinoray.fbp` called in a loop on one host slice, beside a `Reconstructor` and a kept nabu plan.
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=HERE / "results")
     arguments = parser.parse_args()
     backend = sinoray.Reconstructor((1, 1)).backend
-    cases = ["device:2048:128", "host:2048:128"] if backend == "cuda" else ["cpu:1024:8"]
+    cases = ["device:2048:128", "host:2048:128"] if backend == "cuda" else ["cpu:1024:16"]
     rows = [compare(binary("sinoray-bench", arguments.binaries), case) for case in cases]
     rows += loop(backend)
     save(arguments.results / f"package-{backend}.json", {"machine": machine(), "rows": rows})

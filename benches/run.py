@@ -20,8 +20,8 @@ PEERS = ("nabu", "tomobar", "algotom")
 SIZES = [512, 1024, 2048, 4096, 8192]
 DEPTHS = [1, 2, 4, 8, 9, 16, 32, 33, 64, 128, 129, 256, 1024]
 WAYS = ("", ":fourier")
-CPU_CASES = ["cpu:1024:1", "cpu:1024:8"]
-CPU_CROSSING = [f"cpu:{size}:{depth}{way}" for size in SIZES[:4] for depth in (1, 8) for way in WAYS]
+CPU_CASES = ["cpu:1024:1", "cpu:1024:16"]
+CPU_CROSSING = [f"cpu:{size}:{depth}{way}" for size in SIZES[:4] for depth in (1, 16) for way in WAYS]
 
 # What is timed, its case, the peer's case, and the speed-up or the milliseconds aimed for.
 TARGETS: list[tuple[str, str, str | None, float]] = [
@@ -39,7 +39,7 @@ TARGETS: list[tuple[str, str, str | None, float]] = [
     ("The same at 7200 × 8192, against FBP", "device:8192:64:fourier", "device:8192:64", 1),
     ("The same in 12 GiB", "device:8192:64:fourier:12G", "device:8192:64", 1),
     ("CPU, Fourier method against FBP, one slice", "cpu:2048:1:fourier", "cpu:2048:1", 1),
-    ("The same, a stack", "cpu:2048:8:fourier", "cpu:2048:8", 1),
+    ("The same, a stack", "cpu:2048:16:fourier", "cpu:2048:16", 1),
 ]
 
 
