@@ -4,6 +4,7 @@
 use std::io::Cursor;
 use std::path::Path;
 
+use rust_hdf5::format::messages::filter::FilterPipeline;
 use rust_hdf5::{H5File, LibverBound};
 use sinoray_core::{Layout, SampleType};
 use tiff::encoder::{Compression, TiffEncoder, colortype};
@@ -139,6 +140,22 @@ fn hdf5() {
     });
     assert!(!without_checksums.windows(4).any(|signature| signature == b"OHDR"));
     fuzz("x.h5", &[with_checksums, without_checksums], ANYWHERE, reads_whole);
+}
+
+#[test]
+fn hdf5_bitshuffled() {
+    let seed = |version| {
+        written("x.h5", |path| {
+            let file = H5File::options().libver(version).create(path).unwrap();
+            let builder = file.new_dataset::<u16>().shape([2, 90, 51]).chunk(&[1, 90, 51]);
+            let data = builder.filter_pipeline(FilterPipeline::bshuf_lz4()).create("data").unwrap();
+            data.write_raw(&Vec::from_iter(1..=2 * 90 * 51u16)).unwrap();
+            file.close().unwrap();
+            // Otherwise the crate would read it, and this would test nothing new.
+            assert!(!Scan::open(path, &ScanOptions::default()).unwrap().sinograms().needs_unpacking());
+        })
+    };
+    fuzz("x.h5", &[LibverBound::Earliest, LibverBound::V110].map(seed), ANYWHERE, reads_whole);
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use sinoray_core::{Error, Result, SampleType};
 
 use super::Dataset;
-use super::many_sources::ManySources;
+use super::bitshuffle::BitshuffledRows;
+use super::sources::Sources;
 use crate::disk::file_length;
 use crate::format::decoding::check_unit_fits;
 use crate::format::frames::{Frames, checked_shape, cut_at_multiples, is_constant};
@@ -25,7 +26,8 @@ pub(crate) struct DatasetFrames {
     fill: Vec<u8>,
     /// The length that each of the dataset's files had when it was opened.
     file_lengths: Vec<(PathBuf, u64)>,
-    sources: Option<ManySources>,
+    sources: Option<Sources>,
+    bitshuffled: Option<BitshuffledRows>,
 }
 
 /// The frames and rows in a chunk of these lengths.
@@ -44,7 +46,14 @@ impl DatasetFrames {
 
     /// The same, but chunks that cannot be decoded within `memory` are refused before any is.
     pub fn within(dataset: Dataset, memory: Option<u64>) -> Result<Self> {
-        let stack = Self::unread(dataset)?;
+        let mut stack = Self::unread(dataset)?;
+        stack.find_bitshuffled_rows();
+        if stack.packed_unit.is_some()
+            && let Some(sources) = Sources::if_read_by_rows(&stack.dataset)
+        {
+            stack.sources = Some(sources);
+            stack.packed_unit = None;
+        }
         check_unit_fits(&stack, memory)?;
         // The very last row is read, so that a file that was cut short fails before any work.
         let [frames, rows, _] = stack.shape;
@@ -71,12 +80,32 @@ impl DatasetFrames {
         let band_rows =
             dataset.inner.chunk_dims().map_or(shape[1], |chunk| packed_unit_of(&of_stack(chunk))[1]);
         let fill = dataset.fill_value();
-        let sources = ManySources::of(&dataset);
+        let sources = Sources::if_many(&dataset);
         // Sources that are opened for each read are checked then.
         let held_files = if sources.is_some() { &[] } else { &dataset.files[..] };
         let file_lengths =
             held_files.iter().filter_map(|path| Some((path.clone(), file_length(path)?))).collect();
-        Ok(Self { dataset, axes, shape, sample_type, packed_unit, band_rows, fill, file_lengths, sources })
+        Ok(Self {
+            dataset,
+            axes,
+            shape,
+            sample_type,
+            packed_unit,
+            band_rows,
+            fill,
+            file_lengths,
+            sources,
+            bitshuffled: None,
+        })
+    }
+
+    /// Lets any rows be read alone, if the chunks allow that. It takes a table of them, which pays only
+    /// if the stack stays open.
+    pub(super) fn find_bitshuffled_rows(&mut self) {
+        self.bitshuffled = BitshuffledRows::of(&self.dataset);
+        if self.bitshuffled.is_some() {
+            self.packed_unit = None;
+        }
     }
 
     /// The dataset's axes that make the stack.
@@ -97,15 +126,19 @@ impl DatasetFrames {
         if let Some(sources) = &self.sources {
             return sources.read(&self.dataset, frames, rows, into);
         }
+        if let Some(bitshuffled) = &self.bitshuffled {
+            return bitshuffled.read(&self.dataset, frames, rows, into);
+        }
         let starts = self.in_dataset([frames.start, rows.start, 0], 0);
         let counts = self.in_dataset([frames.len(), rows.len(), self.shape[2]], 1);
         self.dataset.read_box(&starts, &counts, self.sample_type.size(), into)
     }
 
     fn check_row_written(&self, frame: usize, row: usize) -> Result<()> {
-        let is_written = match &self.sources {
-            Some(sources) => sources.has(frame),
-            None => self.dataset.is_written(&self.in_dataset([frame, row, 0], 0))?,
+        let is_written = match (&self.sources, &self.bitshuffled) {
+            (Some(sources), _) => sources.has(frame),
+            (None, Some(bitshuffled)) => bitshuffled.is_written(frame, row),
+            (None, None) => self.dataset.is_written(&self.in_dataset([frame, row, 0], 0))?,
         };
         if is_written {
             return Ok(());

@@ -1,9 +1,10 @@
 //! HDF5 through the `rust-hdf5` crate: groups, links and datasets, whatever they are called.
 
 mod address;
+mod bitshuffle;
 mod dataset;
 mod frames;
-mod many_sources;
+mod sources;
 mod storage;
 mod swmr;
 
