@@ -10,9 +10,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, OnceLock};
 
-use rust_hdf5::format::messages::filter::{FilterPipeline, reverse_filters_masked_into};
 use sinoray_core::sync::lock;
 
+use super::unshuffle::unshuffle;
 use crate::format::hdf5::address::StoredChunk;
 
 const HEADER_BYTES: usize = 12;
@@ -26,7 +26,6 @@ const MAX_READ_BYTES: usize = 128 << 10;
 
 /// What all chunks of a dataset share.
 pub(super) struct Encoding {
-    pub pipeline: FilterPipeline,
     pub sample_bytes: usize,
     /// The decoded size.
     pub chunk_bytes: usize,
@@ -88,6 +87,8 @@ impl Chunk {
         let (first_block, mut place) = self.mark_before(start / block_bytes);
         let usual_stored_bytes = self.stored.bytes as usize / encoding.chunk_bytes.div_ceil(block_bytes);
         let mut reader = Reader { chunk: self, file, buffer: Vec::new(), held: 0..0 };
+        let mut shuffled = Vec::new();
+        // A block of which only a part is wanted goes here first.
         let mut edge = Vec::new();
         for block in first_block..end_block {
             self.note(block, place);
@@ -96,14 +97,14 @@ impl Chunk {
             let ahead = (usual_stored_bytes.saturating_mul(end_block - block) / 16).saturating_mul(17);
             let length = reader.stored_length(place, decoded.len(), encoding.sample_bytes, ahead)?;
             if decoded.end > start {
-                let stored = reader.after_header(place..place + length, ahead)?;
+                let stored = reader.get(place..place + length, ahead)?;
                 let wanted = decoded.start.max(start)..decoded.end.min(end);
                 let part = &mut into[wanted.start - start..wanted.end - start];
                 if wanted == decoded {
-                    decode(stored, block_bytes, encoding, part)?;
+                    decode(stored, encoding.sample_bytes, &mut shuffled, part)?;
                 } else {
                     edge.resize(decoded.len(), 0);
-                    decode(stored, block_bytes, encoding, &mut edge)?;
+                    decode(stored, encoding.sample_bytes, &mut shuffled, &mut edge)?;
                     part.copy_from_slice(&edge[wanted.start - decoded.start..][..wanted.len()]);
                 }
             }
@@ -130,36 +131,44 @@ impl Chunk {
     }
 }
 
-/// Has the crate decode one block, as a chunk of its own. `stored` begins with room for that one's header.
-fn decode(stored: &mut [u8], block_bytes: usize, encoding: &Encoding, into: &mut [u8]) -> Result<()> {
-    stored[..8].copy_from_slice(&(into.len() as u64).to_be_bytes());
-    stored[8..HEADER_BYTES].copy_from_slice(&(block_bytes as u32).to_be_bytes());
-    reverse_filters_masked_into(&encoding.pipeline, stored, 0, into).map(drop).map_err(Error::other)
+/// Decodes all that is stored of one block. `shuffled` is room to work in.
+fn decode(stored: &[u8], sample_bytes: usize, shuffled: &mut Vec<u8>, into: &mut [u8]) -> Result<()> {
+    let (grouped, left_over) = into.split_at_mut(into.len() - into.len() % (GROUP * sample_bytes));
+    let (compressed, as_they_are) = stored.split_at(stored.len() - left_over.len());
+    left_over.copy_from_slice(as_they_are);
+    if grouped.is_empty() {
+        return Ok(());
+    }
+    shuffled.resize(grouped.len(), 0);
+    if lz4_flex::block::decompress_into(&compressed[LENGTH_BYTES..], shuffled).ok() != Some(grouped.len()) {
+        return Err(Error::other("a block of its chunk cannot be decoded"));
+    }
+    unshuffle(shuffled, sample_bytes, grouped);
+    Ok(())
 }
 
 /// Goes forwards through a stored chunk.
 struct Reader<'a> {
     chunk: &'a Chunk,
     file: &'a File,
-    /// Room for a header, and then the `held` bytes of the chunk.
+    /// It begins with the `held` bytes of the chunk.
     buffer: Vec<u8>,
     held: Range<usize>,
 }
 
 impl Reader<'_> {
-    /// Some bytes of the chunk, after room for a header in place of those before them. If they have to be
-    /// read, up to `ahead` bytes are.
-    fn after_header(&mut self, bytes: Range<usize>, ahead: usize) -> Result<&mut [u8]> {
+    /// Some bytes of the chunk. If they have to be read, up to `ahead` bytes are.
+    fn get(&mut self, bytes: Range<usize>, ahead: usize) -> Result<&[u8]> {
         if bytes.end > self.held.end {
             let left = (self.chunk.stored.bytes as usize).saturating_sub(bytes.start);
             let length = ahead.min(MAX_READ_BYTES).min(left).max(bytes.len());
-            if self.buffer.len() < HEADER_BYTES + length {
-                self.buffer = vec![0; HEADER_BYTES + length];
+            if self.buffer.len() < length {
+                self.buffer = vec![0; length];
             }
-            self.chunk.read_stored(self.file, bytes.start, &mut self.buffer[HEADER_BYTES..][..length])?;
+            self.chunk.read_stored(self.file, bytes.start, &mut self.buffer[..length])?;
             self.held = bytes.start..bytes.start + length;
         }
-        Ok(&mut self.buffer[bytes.start - self.held.start..][..HEADER_BYTES + bytes.len()])
+        Ok(&self.buffer[bytes.start - self.held.start..][..bytes.len()])
     }
 
     /// All that is stored of the block at `place`, with any samples that are left over after it.
@@ -174,8 +183,8 @@ impl Reader<'_> {
         if left_over == decoded_bytes {
             return Ok(left_over);
         }
-        let prefix = self.after_header(place..place + LENGTH_BYTES, ahead)?;
-        let length = u32::from_be_bytes(*prefix.last_chunk().expect("it ends in the length")) as usize;
+        let prefix = self.get(place..place + LENGTH_BYTES, ahead)?;
+        let length = u32::from_be_bytes(prefix.try_into().expect("it has the size of a length")) as usize;
         // LZ4 makes nothing that much longer.
         if length > 2 * decoded_bytes + 16 {
             return Err(Error::other("a block of its chunk has a wrong length"));

@@ -4,11 +4,11 @@
 //! alone, so here any rows are decoded straight from the file, and the scan need not be unpacked first.
 
 mod chunk;
+mod unshuffle;
 
 use std::fs::File;
 use std::ops::Range;
 
-use rust_hdf5::format::messages::filter::FilterPipeline;
 use rust_hdf5::format::nbit_scaleoffset::datatype_needs_bit_conversion;
 use rust_hdf5::{ByteOrder, DatatypeMessage};
 use sinoray_core::{Error, Result};
@@ -82,7 +82,7 @@ impl BitshuffledRows {
         let row_bytes = columns as usize * sample_bytes;
         let chunk_shape = [chunk_frames as usize, chunk_rows as usize];
         let chunk_bytes = chunk_shape[0] * chunk_shape[1] * row_bytes;
-        let encoding = Encoding { pipeline: FilterPipeline { filters }, sample_bytes, chunk_bytes };
+        let encoding = Encoding { sample_bytes, chunk_bytes };
         let (file, _) = open_file(path).ok()?;
         let first = chunks.iter().flatten().find(|chunk| chunk.is_compressed())?;
         if first.block_bytes(&file, &encoding).ok()? > MAX_BLOCK_BYTES {
@@ -118,8 +118,7 @@ impl BitshuffledRows {
                     continue;
                 };
                 let start = (frame % chunk_frames * chunk_rows + band.start % chunk_rows) * self.row_bytes;
-                let outcome =
-                    guarded(&dataset.path, || Ok(chunk.read(&self.file, &self.encoding, start, part)))?;
+                let outcome = chunk.read(&self.file, &self.encoding, start, part);
                 outcome.map_err(|error| match error.raw_os_error() {
                     Some(_) => Error::io(&dataset.path, error),
                     None => dataset.error(format!("is truncated or damaged at frame {frame}: {error}")),
