@@ -67,6 +67,34 @@ named_enum! {
         ConfigAmbiguous = "config-ambiguous",
         /// Some slices of a volume come from a release that computed them differently.
         OlderSlices = "older-slices",
+        /// The tilt or the shifts were estimated, but with doubt.
+        AlignmentUnsure = "alignment-unsure",
+        /// The views cover another range than their angles say.
+        WrongRange = "wrong-range",
+        /// The rays are not parallel.
+        FanBeam = "fan-beam",
+        /// The image jumps from view to view.
+        Jitter = "jitter",
+        /// The image moves slowly through the scan.
+        Drift = "drift",
+        /// The axis is not where it was said to be.
+        WrongCenter = "wrong-center",
+        /// Opposite views disagree, for no cause that was found.
+        OppositesDiffer = "opposites-differ",
+        /// Some views are unlike those around them.
+        BadViews = "bad-views",
+        /// The sample leaves the field of view.
+        WiderThanField = "wider-than-field",
+        /// The beam's strength changes through the scan.
+        BeamDecay = "beam-decay",
+        /// Some pixels have another gain than in the flats.
+        Rings = "rings",
+        /// Some samples are bright spots.
+        Spots = "spots",
+        /// There are too few views for the detector's width.
+        FewViews = "few-views",
+        /// Too few photons pass through the sample.
+        FewPhotons = "few-photons",
     }
 }
 

@@ -8,7 +8,7 @@ use sinoray_core::{Error, Result};
 
 use crate::beam::{BeamRow, judge_flats};
 use crate::steps::Phase;
-use crate::{Domain, References, Step};
+use crate::{Alignment, Domain, References, Step};
 
 /// The largest binning factor.
 const MAX_BIN: usize = 64;
@@ -17,7 +17,8 @@ const MIN_FLOOR: f32 = 1e-6;
 /// Flats that are dimmer than this were normalised, and say nothing of the size of a count.
 const MIN_COUNTS: f32 = 2.0;
 
-/// How raw samples become line integrals: normalising, any [`Step`]s, binning and the logarithm.
+/// How raw samples become line integrals: normalising, any [`Step`]s, binning, the logarithm and any
+/// [`Alignment`].
 ///
 /// A pixel is unusable if it is not finite, or if its flat is no brighter than its dark or far dimmer than
 /// those beside it in its row. It is left out of its bin and counted, and an empty bin is interpolated as by
@@ -39,6 +40,7 @@ pub struct Correction {
     air: Option<Range<usize>>,
     /// In the order in which they run.
     pub(crate) steps: Vec<Step>,
+    pub(crate) alignment: Option<Alignment>,
 }
 
 impl Correction {
@@ -64,6 +66,7 @@ impl Correction {
             bin: 1,
             air: None,
             steps: Vec::new(),
+            alignment: None,
         }
     }
 
@@ -94,6 +97,11 @@ impl Correction {
         self
     }
 
+    /// Straightens the line integrals, after every step, since stripes lie in the detector's own columns.
+    pub fn align(self, alignment: Alignment) -> Self {
+        Self { alignment: Some(alignment), ..self }
+    }
+
     /// The same correction for a scan that holds only these views.
     #[doc(hidden)]
     pub fn for_views(self, views: &[usize]) -> Self {
@@ -102,7 +110,8 @@ impl Correction {
         // A view without an exposure leaves the list short, which `output_shape` refuses.
         let exposures =
             self.exposures.map(|all| views.iter().filter_map(|&view| all.get(view).copied()).collect());
-        Self { flats, darks, exposures, ..self }
+        let alignment = self.alignment.map(|alignment| alignment.for_views(views));
+        Self { flats, darks, exposures, alignment, ..self }
     }
 
     /// Rows of the result either side of a row that it depends on.
@@ -115,7 +124,16 @@ impl Correction {
             | Phase::AfterLogarithm
             | Phase::Linearisation => step.margin(),
         };
-        self.steps.iter().map(binned_margin).sum()
+        let of_alignment = self.alignment.as_ref().map_or(0, |alignment| alignment.margin(self.bin.max(1)));
+        self.steps.iter().map(binned_margin).sum::<usize>() + of_alignment
+    }
+
+    /// The rows that the passes must finish for the `wanted` ones, among so many.
+    pub(crate) fn finished_rows(&self, wanted: &Range<usize>, slices: usize) -> Range<usize> {
+        match &self.alignment {
+            Some(alignment) => alignment.source_rows(self.bin, wanted, slices),
+            None => wanted.clone(),
+        }
     }
 
     /// The shape of the result for raw sinograms of `rows × views × columns`, which begin at
@@ -132,6 +150,9 @@ impl Correction {
             }
         }
         self.check_exposures(views)?;
+        if let Some(alignment) = &self.alignment {
+            alignment.check(views, columns)?;
+        }
         if let Some(air) = &self.air
             && (air.end > columns || self.binned_air().is_empty())
         {
@@ -199,7 +220,7 @@ impl Correction {
     /// Whether one is an unchanged clone of the other, so that what was prepared for one serves both.
     pub fn is_clone_of(&self, other: &Self) -> bool {
         // The beam follows from the flats and darks.
-        let Self { flats, darks, beam: _, exposures, input, bin, air, steps } = self;
+        let Self { flats, darks, beam: _, exposures, input, bin, air, steps, alignment } = self;
         let same_frames = |own: &Option<References>, others: &Option<References>| match (own, others) {
             (Some(own), Some(others)) => own.is_clone_of(others),
             (own, others) => own.is_none() && others.is_none(),
@@ -213,6 +234,7 @@ impl Correction {
             && *input == other.input
             && *bin == other.bin
             && *air == other.air
+            && *alignment == other.alignment
     }
 
     /// Raw rows for each row of the result.

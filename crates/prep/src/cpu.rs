@@ -8,6 +8,7 @@ use sinoray_core::repair::Rows;
 use sinoray_core::{Result, Sample, memory};
 
 use crate::Correction;
+use crate::alignment::ResampledRows;
 use crate::outcome::{Clock, Outcome};
 use crate::passes::{CorrectionPass, PassRows};
 
@@ -50,7 +51,9 @@ impl Correction {
                 scratch = scratch.max(planned.step.0.host_bytes(shape));
             }
         }
-        arrays + scratch
+        let unaligned =
+            if self.alignment.is_some() { size_of::<f32>() * shape.iter().product::<usize>() } else { 0 };
+        arrays + scratch + unaligned
     }
 
     /// Makes the `wanted` rows of the result. The others are their margin.
@@ -67,6 +70,27 @@ impl Correction {
             &[slices.max(wanted.end), wanted.len() * views * columns],
             &[slices, output.len()],
         )?;
+        let Some(alignment) = &self.alignment else {
+            return self.run_passes(raw, first_row, [&wanted; 2], output);
+        };
+        let rows =
+            ResampledRows { first_raw_row: first_row, source: self.finished_rows(&wanted, slices), wanted };
+        let mut unaligned = memory::zeros(rows.source.len() * views * columns)?;
+        let mut outcome = self.run_passes(raw, first_row, [&rows.source, &rows.wanted], &mut unaligned)?;
+        let resampling = alignment.resampling(self.bin, views);
+        outcome.times.measure(Clock::Align, || resampling.on_cpu(&unaligned, &rows, columns, output));
+        Ok(outcome)
+    }
+
+    /// Puts the `finished` rows into `output`, and counts what went into the `wanted` ones.
+    fn run_passes(
+        &self,
+        raw: &dyn Rows,
+        first_row: usize,
+        [finished, wanted]: [&Range<usize>; 2],
+        output: &mut [f32],
+    ) -> Result<Outcome> {
+        let [slices, views, _] = self.output_shape(raw.shape(), first_row)?;
         let near_dark = self.nearly_dead(first_row, wanted.clone(), views);
         let mut outcome = Outcome { near_dark, ..Outcome::default() };
         let floors = self.floors(first_row, slices);
@@ -82,7 +106,7 @@ impl Correction {
                 None => raw,
             };
             shape = pass.pointwise.output_shape(shape);
-            let rows = pass.rows(shape[0], slices, &wanted);
+            let rows = pass.rows(shape[0], slices, [finished, wanted]);
             let mut array = memory::zeros(pass.array_length(shape))?;
             let to = if pass.is_last { &mut *output } else { &mut array };
             let convert = || pass.pointwise.on_cpu(from, first_row, &rows, &floors, to);

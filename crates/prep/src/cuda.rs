@@ -10,6 +10,7 @@ use sinoray_device::{
     Device, DeviceBuffer, DeviceSlice, DeviceStack, Function, Launch, Stream, args, embed_ptx,
 };
 
+use crate::alignment::{CudaResampling, ResampledRows};
 use crate::outcome::{Clock, Outcome, Tally};
 use crate::passes::{CorrectionPass, PassRows};
 use crate::references::Mix;
@@ -144,6 +145,9 @@ impl Correction {
                 bytes += planned.step.0.gpu_bytes(shape);
             }
         }
+        if self.alignment.is_some() {
+            bytes += CudaResampling::bytes(shape);
+        }
         bytes
     }
 }
@@ -154,6 +158,7 @@ pub struct CudaCorrection {
     correction: Correction,
     shape: [usize; 3],
     passes: Vec<CudaPass>,
+    resampling: Option<CudaResampling>,
     function: Function,
     /// One for each pass.
     tallies: DeviceBuffer<Tally>,
@@ -171,8 +176,13 @@ impl CudaCorrection {
             shape = pass.pointwise.output_shape(shape);
             passes.push(CudaPass::new(device, pass, shape)?);
         }
+        let resampling =
+            correction.alignment.as_ref().map(|alignment| alignment.resampling(correction.bin, shape[1]));
         Ok(Self {
             device,
+            resampling: resampling
+                .map(|resampling| CudaResampling::new(device, resampling, shape))
+                .transpose()?,
             correction: correction.clone(),
             shape: raw_shape,
             function: Function::load(device, embed_ptx!("correct"), c"correct", 0)?,
@@ -232,19 +242,24 @@ impl CudaCorrection {
         stream.zero(self.tallies.as_slice())?;
         let floors = self.correction.floors(first_row, slices);
         stream.upload(&floors, self.floors.as_slice().slice(0..slices)?)?;
-        let wanted_floors = self.floors.address() + (size_of::<f32>() * wanted.start) as u64;
+        let finished = self.correction.finished_rows(&wanted, slices);
+        let finished_floors = self.floors.address() + (size_of::<f32>() * finished.start) as u64;
+        let unaligned = match &self.resampling {
+            Some(resampling) => resampling.source(finished.len())?,
+            None => output,
+        };
         let near_dark = self.correction.nearly_dead(first_row, wanted.clone(), views);
         let mut outcome = Outcome { near_dark, ..Outcome::default() };
         let mut from = raw;
         for (index, prepared) in self.passes.iter_mut().enumerate() {
             let tally = self.tallies.address() + (size_of::<Tally>() * index) as u64;
             let [all_rows, _, columns] = prepared.pass.pointwise.output_shape(from.shape());
-            let rows = prepared.pass.rows(all_rows, slices, &wanted);
-            let correction = prepared.arg(&rows, first_row, raw_columns, wanted_floors);
+            let rows = prepared.pass.rows(all_rows, slices, [&finished, &wanted]);
+            let correction = prepared.arg(&rows, first_row, raw_columns, finished_floors);
             let CudaPass { pass, array, steps, .. } = prepared;
             let to = match array {
                 Some(array) => array.as_slice().slice(0..all_rows * views * columns)?,
-                None => output,
+                None => unaligned,
             };
             let bin = pass.pointwise.bin;
             let source = from.slices(rows.made.start * bin..rows.made.end * bin)?;
@@ -271,6 +286,13 @@ impl CudaCorrection {
                 })?;
             }
             from = DeviceStack::new(to, [rows.made.len(), views, columns])?;
+        }
+        if let Some(resampling) = &self.resampling {
+            let rows = ResampledRows { first_raw_row: first_row, source: finished, wanted };
+            outcome.times.measure(Clock::Align, || {
+                resampling.enqueue(stream, &rows, output)?;
+                stream.synchronize()
+            })?;
         }
         let mut tallies = vec![Tally::default(); self.passes.len()];
         stream.download(self.tallies.as_slice(), &mut tallies)?;

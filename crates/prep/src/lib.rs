@@ -1,6 +1,7 @@
 //! From raw frames to line integrals, on a GPU or the CPU: reducing flats and darks,
 //! normalising, binning and the logarithm ([`Correction`]); bright spots, phase retrieval, blurs and
-//! rings ([`Step`]); and the rotation axis ([`CenterFinder`]).
+//! rings ([`Step`]); tilt and shifts ([`Alignment`], [`AlignmentFinder`]); and the rotation axis
+//! ([`CenterFinder`]).
 //!
 //! ```
 //! use ndarray::Array3;
@@ -15,8 +16,10 @@
 //! # Ok::<(), sinoray_core::Error>(())
 //! ```
 
+mod alignment;
 mod beam;
 mod center;
+mod consistency;
 mod correction;
 mod cpu;
 mod cuda;
@@ -24,11 +27,19 @@ mod fit;
 mod outcome;
 mod passes;
 mod pointwise;
+#[doc(hidden)]
+pub mod projections;
 mod reduction;
 mod references;
+mod statistics;
 mod steps;
+mod survey;
+#[doc(hidden)]
+pub mod symptoms;
 
+pub use alignment::Alignment;
 pub use center::{BandMatch, CenterEstimate, CenterFinder};
+pub use consistency::{AlignmentEstimate, AlignmentFinder};
 pub use correction::Correction;
 pub use cuda::CudaCorrection;
 pub use outcome::{Outcome, Times};

@@ -56,6 +56,7 @@ pub struct Times {
     pub paganin: Duration,
     pub blur: Duration,
     pub rings: Duration,
+    pub align: Duration,
 }
 
 /// Names one field of [`Times`].
@@ -66,6 +67,7 @@ pub(crate) enum Clock {
     Paganin,
     Blur,
     Rings,
+    Align,
 }
 
 impl Times {
@@ -77,6 +79,7 @@ impl Times {
             Clock::Paganin => &mut self.paganin,
             Clock::Blur => &mut self.blur,
             Clock::Rings => &mut self.rings,
+            Clock::Align => &mut self.align,
         };
         let start = Instant::now();
         let result = work();

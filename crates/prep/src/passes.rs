@@ -26,7 +26,9 @@ pub(crate) struct PlannedStep {
 pub(crate) struct PassRows {
     /// The rows that it makes.
     pub made: Range<usize>,
-    /// The rows behind those that the caller wants. The others are the margin.
+    /// The rows behind those that the last pass must finish. The others are the steps' margin.
+    finished: Range<usize>,
+    /// The rows behind those that the caller wants, which alone are counted.
     pub wanted: Range<usize>,
 }
 
@@ -39,12 +41,14 @@ impl CorrectionPass {
         Self { pointwise, steps, domain, is_last }
     }
 
-    /// Its whole array would have `rows`, and the caller wants some of the `slices` rows of the result.
-    pub fn rows(&self, rows: usize, slices: usize, wanted: &Range<usize>) -> PassRows {
-        let rows_per_slice = rows / slices;
+    /// Its whole array would have `rows`. Of the `slices` rows of the result the caller wants some, for which
+    /// an alignment needs more to be finished.
+    pub fn rows(&self, rows: usize, slices: usize, [finished, wanted]: [&Range<usize>; 2]) -> PassRows {
+        let own = |part: &Range<usize>| part.start * (rows / slices)..part.end * (rows / slices);
         PassRows {
-            made: if self.is_last { wanted.clone() } else { 0..rows },
-            wanted: wanted.start * rows_per_slice..wanted.end * rows_per_slice,
+            made: if self.is_last { finished.clone() } else { 0..rows },
+            finished: own(finished),
+            wanted: own(wanted),
         }
     }
 
@@ -57,7 +61,7 @@ impl CorrectionPass {
 impl PassRows {
     /// The rows that a step must work on, counted from the first that was made.
     pub fn for_step(&self, step: &PlannedStep) -> Range<usize> {
-        let rows = if step.skips_margin { &self.wanted } else { &self.made };
+        let rows = if step.skips_margin { &self.finished } else { &self.made };
         rows.start - self.made.start..rows.end - self.made.start
     }
 }
@@ -180,7 +184,7 @@ mod tests {
     fn only_the_steps_on_single_sinograms_skip_the_margin() {
         let mut ranges = Vec::new();
         for pass in with_every_step(Correction::transmission()).passes() {
-            let rows = pass.rows(10, 10, &(3..7));
+            let rows = pass.rows(10, 10, [&(3..7); 2]);
             ranges.extend(pass.steps.iter().map(|step| rows.for_step(step)));
         }
         assert_eq!(ranges, [0..10, 0..10, 0..10, 3..7, 0..4]);

@@ -32,12 +32,13 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn add_correction(&mut self, outcome: sinoray_prep::Outcome) {
-        let sinoray_prep::Times { normalise, outliers, paganin, blur, rings } = outcome.times;
+        let sinoray_prep::Times { normalise, outliers, paganin, blur, rings, align } = outcome.times;
         self.stages.correct += normalise;
         self.stages.outliers += outliers;
         self.stages.paganin += paganin;
         self.stages.blur += blur;
         self.stages.rings += rings;
+        self.stages.align += align;
         self.repaired += outcome.repaired;
         self.at_dark += outcome.at_dark;
         self.near_dark += outcome.near_dark;
@@ -45,7 +46,7 @@ impl Report {
 
     /// Adds a further part of the same volume.
     pub(crate) fn add(&mut self, part: Report) {
-        let Stages { setup, read, correct, outliers, paganin, blur, rings, filter, backproject, write } =
+        let Stages { setup, read, correct, outliers, paganin, blur, rings, align, filter, backproject, write } =
             part.stages;
         self.stages.setup += setup;
         self.stages.read += read;
@@ -54,6 +55,7 @@ impl Report {
         self.stages.paganin += paganin;
         self.stages.blur += blur;
         self.stages.rings += rings;
+        self.stages.align += align;
         self.stages.filter += filter;
         self.stages.backproject += backproject;
         self.stages.write += write;
@@ -85,6 +87,8 @@ pub struct Stages {
     pub blur: Duration,
     /// Removing stripes.
     pub rings: Duration,
+    /// Undoing a tilt and shifts.
+    pub align: Duration,
     /// Checking, padding, filtering and packing.
     pub filter: Duration,
     /// Backprojection by any method, or projection.
@@ -96,7 +100,7 @@ pub struct Stages {
 impl Stages {
     /// Each stage with its name, in the order of the work.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, Duration)> + use<> {
-        let Self { setup, read, correct, outliers, paganin, blur, rings, filter, backproject, write } = *self;
+        let Self { setup, read, correct, outliers, paganin, blur, rings, align, filter, backproject, write } = *self;
         [
             ("setup", setup),
             ("read", read),
@@ -105,6 +109,7 @@ impl Stages {
             ("paganin", paganin),
             ("blur", blur),
             ("rings", rings),
+            ("align", align),
             ("filter", filter),
             ("backproject", backproject),
             ("write", write),

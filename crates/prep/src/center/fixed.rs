@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis, s};
 
 /// A border attenuates at least this much more than what lies just inside it.
 const BORDER_STEP: f32 = 0.5;
@@ -36,6 +36,15 @@ pub fn lit_columns(lasting: &[f32], full_turn: bool) -> Range<usize> {
         both => both,
     };
     left..lasting.len() - right
+}
+
+/// The same for `views × rows × columns`, unless that would leave too few.
+pub fn lit_columns_of(frames: ArrayView3<'_, f32>, full_turn: bool) -> Range<usize> {
+    let (views, _, columns) = frames.dim();
+    let some_views = frames.slice(s![..;views.div_ceil(64), .., ..]);
+    let sinogram = some_views.mean_axis(Axis(1)).expect("there are rows");
+    let lit = lit_columns(&lasting_attenuation(sinogram.view()).to_vec(), full_turn);
+    if lit.len() < super::MIN_COLUMNS { 0..columns } else { lit }
 }
 
 /// The leading columns that are dark and end in a steep fall. A sample's shadow deepens inwards instead.

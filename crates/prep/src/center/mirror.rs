@@ -77,10 +77,19 @@ fn products_on_gpu(device: Device, profiles: &[f32], columns: usize) -> Result<V
 impl Mirror {
     /// `profiles` is `[pair][2][column]`.
     pub fn new(profiles: &[f32], columns: usize, device: Option<Device>) -> Result<Self> {
-        let mut covariance = match device {
-            Some(device) => products_on_gpu(device, profiles, columns)?,
-            None => products_on_cpu(profiles, columns),
-        };
+        Ok(match device {
+            Some(device) => {
+                Self::from_products(products_on_gpu(device, profiles, columns)?, profiles, columns)
+            }
+            None => Self::on_cpu(profiles, columns),
+        })
+    }
+
+    pub fn on_cpu(profiles: &[f32], columns: usize) -> Self {
+        Self::from_products(products_on_cpu(profiles, columns), profiles, columns)
+    }
+
+    fn from_products(mut covariance: Vec<f64>, profiles: &[f32], columns: usize) -> Self {
         let mut variance = vec![0.0; covariance.len()];
         let overlap = |s: usize| (s + 1).saturating_sub(columns)..columns.min(s + 1);
         for pair in profiles.chunks(2 * columns) {
@@ -105,7 +114,7 @@ impl Mirror {
             *covariance *= 2.0 / overlap(s).len() as f64;
         }
         let contrast = variance[columns - 1];
-        Ok(Self { variance, covariance, contrast })
+        Self { variance, covariance, contrast }
     }
 
     /// Places what was matched on the columns `used` on a detector of all `columns`. Only the positions
@@ -153,6 +162,15 @@ impl Mirror {
 
     pub fn best(&self, among: impl Iterator<Item = usize>) -> Option<usize> {
         among.max_by(|&a, &b| self.score(a).total_cmp(&self.score(b)))
+    }
+
+    /// One less the agreement at the best of some positions, between which it interpolates.
+    pub fn least_disagreement(&self, among: RangeInclusive<usize>) -> f64 {
+        let Some(s) = self.best(among) else { return 1.0 };
+        let [before, at, after] = [s - 1, s, s + 1].map(|s| 1.0 - self.agreement(s));
+        let curvature = before - 2.0 * at + after;
+        let is_lowest = at <= before.min(after) && curvature > 0.0;
+        if is_lowest { (at - (before - after).powi(2) / (8.0 * curvature)).max(at / 10.0) } else { at }
     }
 
     /// The axis near `s`, as a column and to a fraction of one. It minimises the mismatch, because the

@@ -1,5 +1,6 @@
 //! Finding the rotation axis, about which a projection mirrors the one half a turn later.
 
+mod all_views;
 mod fixed;
 mod mirror;
 mod pairs;
@@ -10,10 +11,12 @@ use ndarray::{Array1, Array2, ArrayView2, ArrayView3, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 use sinoray_core::limits::{MAX_COLUMNS, MAX_VIEWS, check_count, check_shape};
 use sinoray_core::repair::Rows;
-use sinoray_core::{Error, Geometry, Result, Sample};
+use sinoray_core::{Cancel, Error, Geometry, Result, Sample};
 use sinoray_device::Device;
 
-use self::mirror::Mirror;
+pub(crate) use self::all_views::rough;
+pub(crate) use self::fixed::lit_columns_of;
+pub(crate) use self::mirror::Mirror;
 use self::pairs::{Pairs, ViewBlend};
 use crate::fit::{self, FittedLine};
 
@@ -60,6 +63,7 @@ pub struct BandMatch {
 /// Finds the axis from a sample of a scan's rows and views, which it chooses. It passes over what is fixed to
 /// the detector, such as slits and stuck columns.
 pub struct CenterFinder {
+    angles: Vec<f64>,
     pairs: Pairs,
     shape: [usize; 3],
     rows: Vec<usize>,
@@ -92,6 +96,7 @@ impl CenterFinder {
         let band = |index: usize| ((2 * index + 1) * rows - bands * rows_per_band) / (2 * bands);
         let chosen = (0..bands).flat_map(|index| band(index)..band(index) + rows_per_band).collect();
         Ok(Self {
+            angles: angles.to_vec(),
             pairs,
             shape: [rows, angles.len(), columns],
             rows: chosen,
@@ -117,7 +122,8 @@ impl CenterFinder {
         &self.views
     }
 
-    /// From line integrals of the whole scan, `rows × views × columns`.
+    /// From line integrals of the whole scan, `rows × views × columns`. On a half turn, it uses all views
+    /// unless the first and the last match closely.
     pub fn find<'a, T: Sample>(&self, sinograms: impl Into<ArrayView3<'a, T>>) -> Result<CenterEstimate> {
         let sinograms = sinograms.into();
         check_shape("the sinograms", &self.shape, sinograms.shape())?;
@@ -125,10 +131,12 @@ impl CenterFinder {
             [self.rows.len(), self.views.len(), self.shape[2]],
             |(row, view, column)| sinograms[[self.rows[row], self.views[view], column]].to_f32(),
         );
-        self.find_in_sample(sample.view())
+        let of_pairs = self.find_in_sample(sample.view())?;
+        self.refine(of_pairs, &sinograms, &Vec::from_iter(0..self.shape[0]), &Cancel::new())
     }
 
-    /// From line integrals of just [`rows`](Self::rows) × [`views`](Self::views) × all columns.
+    /// From line integrals of just [`rows`](Self::rows) × [`views`](Self::views) × all columns. On a half
+    /// turn, those are the few views at its seam.
     pub fn find_in_sample(&self, sample: ArrayView3<'_, f32>) -> Result<CenterEstimate> {
         check_shape("the sample", &[self.rows.len(), self.views.len(), self.shape[2]], sample.shape())?;
         Ok(self.find_in_bands(&self.match_bands(sample)?))
@@ -330,7 +338,7 @@ impl CenterFinder {
     /// The gravest reason to distrust the position `best`, if there is one.
     fn doubt(&self, pooled: &Mirror, best: usize, score: f64, scatter: f64) -> Option<String> {
         let sought = self.sought(self.shape[2]);
-        if self.pairs.shortfall > 2f64.to_radians() {
+        if self.pairs.falls_short() {
             let degrees = self.pairs.shortfall.to_degrees();
             return Some(format!("no two views are within {degrees:.0}° of opposite"));
         }

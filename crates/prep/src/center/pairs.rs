@@ -65,6 +65,10 @@ impl SortedViews {
 }
 
 impl Pairs {
+    pub fn falls_short(&self) -> bool {
+        self.shortfall > 2f64.to_radians()
+    }
+
     pub fn new(angles: &[f64], columns: usize) -> Self {
         let mut sorted: Vec<_> = angles.iter().map(|angle| angle.rem_euclid(TAU)).zip(0..).collect();
         sorted.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -1,0 +1,81 @@
+//! Measurements that tell what is wrong with a scan. What they mean to a user is put into words elsewhere.
+
+mod beam;
+mod glance;
+mod motion;
+mod opposites;
+mod pixels;
+mod range;
+
+use sinoray_core::{Cancel, Result};
+
+pub use self::beam::BeamChange;
+pub use self::glance::Glance;
+pub use self::motion::{Measured, Motion};
+pub use self::opposites::Opposites;
+pub use self::pixels::{Pixels, Spots, Stripes, outlier_threshold};
+use crate::AlignmentFinder;
+use crate::consistency::{Consistency, LEVELS, is_full_turn};
+use crate::projections::Projections;
+pub use crate::survey::Extent;
+
+/// Another range must lower the cost by this much.
+const BETTER_RANGE: f64 = 0.03;
+
+pub struct Symptoms {
+    pub bad_views: Vec<usize>,
+    pub extent: Extent,
+    /// The factor on the angles, if they cover another range than was said.
+    pub stretch: Option<f64>,
+    /// How opposite views disagree, if they do.
+    pub opposites: Option<Opposites>,
+    pub motion: Motion,
+    pub beam: Option<BeamChange>,
+    pub pixels: Pixels,
+    /// The first and the last detector row that was examined.
+    pub rows: [usize; 2],
+}
+
+/// Examines a scan. `known` has its angles, and any tilt and shifts that are undone already.
+pub fn examine(scan: &dyn Projections, known: &AlignmentFinder, cancel: &Cancel) -> Result<Symptoms> {
+    let survey = known.survey(scan)?;
+    let mut consistency = Consistency::new(&survey, survey.angles.clone(), cancel);
+    let mut start = known.start(&consistency)?;
+    let mut fit = motion::free_fit(&consistency, start.clone())?;
+
+    // A tilt or a drift can look like another range, so that must explain the views better than they do.
+    let mut stretch = None;
+    if let Some(factor) = range::search(&survey).map(|found| found.stretch) {
+        let stretched =
+            Consistency::new(&survey, survey.angles.iter().map(|angle| angle * factor).collect(), cancel);
+        let other_start = known.start(&stretched)?;
+        let other = motion::free_fit(&stretched, other_start.clone())?;
+        let lines = stretched.lines(&other.pose, LEVELS[2]);
+        let gain = consistency.misfit(&lines, &fit.pose, LEVELS[2]).cost
+            - stretched.misfit(&lines, &other.pose, LEVELS[2]).cost;
+        if std::env::var("DBG").is_ok() {
+            eprintln!("stretch {factor} gain {gain}");
+        }
+        if gain > BETTER_RANGE {
+            (stretch, consistency, start, fit) = (Some(factor), stretched, other_start, other);
+        }
+    }
+    let opposites =
+        is_full_turn(&consistency.angles).then(|| opposites::compare(&consistency, &fit.pose)).flatten();
+    let motion = motion::judge(&consistency, &start, fit, scan.shape())?;
+
+    let middle_row = (scan.shape()[0] - 1) as f64 / 2.0;
+    let rows = survey.height_range().map(|height| (middle_row + height).round() as usize);
+    let slope = motion.estimate.tilt_degrees.to_radians().tan();
+    let axis_at = |row: usize| motion.estimate.center + slope * (row as f64 - middle_row);
+    Ok(Symptoms {
+        beam: beam::change(&survey),
+        pixels: pixels::examine(scan, rows, &survey.views, axis_at)?,
+        bad_views: survey.bad_views.clone(),
+        extent: survey.extent.clone(),
+        stretch,
+        opposites,
+        motion,
+        rows,
+    })
+}
