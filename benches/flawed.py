@@ -109,7 +109,9 @@ class Scan:
         """Projections and flats, in counts above the dark."""
         random = np.random.default_rng([self.seed, 3])
         shape = (self.rows, self.width)
-        beam = self.photons * (1 - 0.5 * np.linspace(-0.5, 0.5, self.width) ** 2) * random.normal(1, 0.02, shape)
+        beam = (
+            self.photons * (1 - 0.5 * np.linspace(-0.5, 0.5, self.width) ** 2) * random.normal(1, 0.02, shape)
+        )
         errors = random.uniform(0.02, 0.1, shape) * random.choice([-1, 1], shape)
         gain = 1 + errors * (random.random(shape) < self.stripes)
         counts = np.exp(-self.integrals()) * (beam * gain).astype("f4")

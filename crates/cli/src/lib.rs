@@ -3,6 +3,7 @@
 mod allocator;
 mod arguments;
 mod center;
+mod check;
 mod console;
 mod devices;
 mod info;
@@ -10,6 +11,7 @@ mod merge;
 mod phantom;
 mod project;
 mod recon;
+mod sweep;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -40,7 +42,9 @@ fn command() -> Command {
     let subcommands = [
         recon::command(),
         info::command(),
+        check::command(),
         center::command(),
+        sweep::command(),
         merge::command(),
         project::command(),
         phantom::command(),
@@ -75,6 +79,8 @@ fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Answer> {
     let mut answer = match name {
         "recon" => recon::run(matches, &mut watcher)?,
         "center" => center::run(matches, &mut watcher)?,
+        "check" => check::run(matches, &mut watcher)?,
+        "sweep" => sweep::run(matches, &mut watcher)?,
         "project" => project::run(matches, &mut watcher)?,
         "merge" => merge::run(matches, &mut watcher)?,
         "phantom" => phantom::run(matches, &mut watcher)?,

@@ -43,12 +43,50 @@ struct Phantom {
     /// The share of samples that are bright spots, such as 0.001
     #[arg(long, value_name = "SHARE", default_value_t = 0.0)]
     spots: f64,
-    /// Chooses the noise, the stripes and the spots
+    /// The cylinder's width as a share of the field of view; above 1 it leaves the field
+    #[arg(long, value_name = "SHARE", default_value_t = 0.9)]
+    fill: f64,
+    /// The cylinder's line integral across its middle
+    #[arg(long, value_name = "P", default_value_t = 2.0)]
+    attenuation: f64,
+    /// Lean the axis
+    #[arg(long, value_name = "DEG", default_value_t = 0.0)]
+    tilt: f64,
+    /// Shift each view at random by up to so many pixels
+    #[arg(long, value_name = "ACROSS[,DOWN]", value_parser = two_ways)]
+    jitter: Option<[f64; 2]>,
+    /// Move the image steadily by so many pixels over the scan
+    #[arg(long, value_name = "ACROSS[,DOWN]", value_parser = two_ways, allow_hyphen_values = true)]
+    drift: Option<[f64; 2]>,
+    /// Also write the true shifts, as recon's --shifts takes them
+    #[arg(long, value_name = "FILE")]
+    save_shifts: Option<PathBuf>,
+    /// Make each row a fan, with its source so many pixels from the axis
+    #[arg(long, value_name = "PIXELS")]
+    source_distance: Option<f64>,
+    /// Take these views without beam
+    #[arg(long, value_name = "I,J", value_delimiter = ',')]
+    bad_views: Vec<usize>,
+    /// The share of the beam that is lost by the last view, such as 0.2
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0)]
+    decay: f64,
+    /// The count at which the detector saturates, such as 4095
+    #[arg(long, value_name = "N")]
+    full_scale: Option<u16>,
+    /// Store the angles of this arc, in place of the true ones
+    #[arg(long, value_name = "DEG")]
+    stated_range: Option<f64>,
+    /// Chooses the noise, the stripes, the spots and the jitter
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Replace an existing file
     #[arg(long)]
     overwrite: bool,
+}
+
+fn two_ways(text: &str) -> Result<[f64; 2], std::num::ParseFloatError> {
+    let (across, down) = text.split_once(',').unwrap_or((text, "0"));
+    Ok([across.trim().parse()?, down.trim().parse()?])
 }
 
 pub fn command() -> Command {
@@ -68,12 +106,25 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     scan.stripes = phantom.stripes;
     scan.spots = phantom.spots;
     scan.seed = phantom.seed;
+    scan.fill = phantom.fill;
+    scan.attenuation = phantom.attenuation;
+    scan.flaws.tilt = phantom.tilt;
+    scan.flaws.jitter = phantom.jitter.unwrap_or_default();
+    scan.flaws.drift = phantom.drift.unwrap_or_default();
+    scan.flaws.source_distance = phantom.source_distance;
+    scan.flaws.bad_views = phantom.bad_views;
+    scan.flaws.decay = phantom.decay;
+    scan.flaws.full_scale = phantom.full_scale;
+    scan.flaws.stated_range = phantom.stated_range;
+    if let Some(path) = &phantom.save_shifts {
+        scan.write_shifts(path, phantom.overwrite)?;
+    }
     scan.write(&phantom.output, phantom.overwrite, watcher)?;
 
     let output = phantom.output.display().to_string();
     let range = scan.range;
     let center = scan.axis();
-    let density = 1.0 / scan.radius();
+    let density = scan.density();
     Ok(Answer {
         text: format!(
             "{output}: {views} views over {range}° × {rows} rows × {width} columns, center {center}, cylinder of {density:.5} per pixel"

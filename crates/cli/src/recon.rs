@@ -27,6 +27,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let json = json!({
         "output": output.display().to_string(),
         "center": center,
+        "tilt_degrees": summary.tilt_degrees,
         "shape": summary.shape,
         "shard": summary.shard,
         "unit": unit.name(),

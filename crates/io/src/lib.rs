@@ -39,8 +39,8 @@ pub use {
     digest::Digest,
     disk::already_exists,
     output::RawScan,
-    picture::{percentiles, shrunk, write_contact_sheet, write_preview},
-    scan::{Adjustments, angles_from_range, read_angles, span},
+    picture::{display_window, percentiles, png_bytes, shrunk, write_contact_sheet, write_preview},
+    scan::{Adjustments, StoredViews, angles_from_range, read_angles, span},
     text::units,
-    volume::check_not_an_input,
+    volume::{SideFile, check_not_an_input},
 };

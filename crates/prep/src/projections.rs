@@ -6,17 +6,20 @@ use sinoray_core::{Result, Sample, memory};
 use crate::{Alignment, Correction};
 
 /// Gives the line integrals of the chosen rows at any views, as `rows × views × columns`.
-#[doc(hidden)]
 pub type Reader<'a> = Box<dyn Fn(&[usize]) -> Result<Array3<f32>> + Sync + 'a>;
 
 /// A scan, normalised but otherwise as it was recorded.
-#[doc(hidden)]
-pub trait Projections: Sync {
+pub trait Projections {
     /// Rows, views and columns.
     fn shape(&self) -> [usize; 3];
 
-    /// Prepares to read these rising rows, in bins of `bin × bin` pixels.
-    fn reader(&self, rows: &[usize], bin: usize) -> Result<Reader<'_>>;
+    /// Prepares to read these rising rows, in bins of `bin × bin` pixels, at any of these rising views.
+    fn reader(&self, rows: &[usize], bin: usize, views: &[usize]) -> Result<Reader<'_>>;
+
+    /// Reads them all at once.
+    fn read(&self, rows: &[usize], bin: usize, views: &[usize]) -> Result<Array3<f32>> {
+        self.reader(rows, bin, views)?(views)
+    }
 
     /// Refuses work that needs more memory than the scan's budget.
     fn check_room(&self, _bytes: u64) -> Result<()> {
@@ -25,8 +28,7 @@ pub trait Projections: Sync {
 }
 
 /// Bins line integrals, and repairs those that are not finite.
-#[doc(hidden)]
-pub fn binned<T: Sample>(integrals: ArrayView3<'_, T>, bin: usize) -> Result<Array3<f32>> {
+fn binned<T: Sample>(integrals: ArrayView3<'_, T>, bin: usize) -> Result<Array3<f32>> {
     let correction = Correction::attenuation().bin(bin);
     let mut binned = memory::zeros3(correction.output_shape(integrals.dim().into(), 0)?)?;
     correction.apply(integrals, 0, &mut binned)?;
@@ -38,7 +40,7 @@ impl<T: Sample> Projections for ArrayView3<'_, T> {
         self.dim().into()
     }
 
-    fn reader(&self, rows: &[usize], bin: usize) -> Result<Reader<'_>> {
+    fn reader(&self, rows: &[usize], bin: usize, _: &[usize]) -> Result<Reader<'_>> {
         let rows = rows.to_vec();
         Ok(Box::new(move |views| {
             let mut picked = memory::zeros3::<T>([rows.len(), views.len(), self.dim().2])?;
@@ -53,7 +55,6 @@ impl<T: Sample> Projections for ArrayView3<'_, T> {
 }
 
 /// A scan with its tilt and shifts undone.
-#[doc(hidden)]
 pub struct Straightened<'a> {
     pub recorded: &'a dyn Projections,
     pub alignment: Alignment,
@@ -64,24 +65,25 @@ impl Projections for Straightened<'_> {
         self.recorded.shape()
     }
 
-    fn reader(&self, rows: &[usize], bin: usize) -> Result<Reader<'_>> {
+    fn reader(&self, rows: &[usize], bin: usize, views: &[usize]) -> Result<Reader<'_>> {
+        let alignment = &self.alignment;
         let [all_rows, _, columns] = self.shape();
         let runs: Vec<_> = rows.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len()).collect();
         let mut read_rows: Vec<_> =
-            runs.iter().flat_map(|run| self.alignment.source_rows(1, run, all_rows)).collect();
+            runs.iter().flat_map(|run| alignment.source_rows(1, run, all_rows)).collect();
         read_rows.sort_unstable();
         read_rows.dedup();
-        let read = self.recorded.reader(&read_rows, 1)?;
+        let read = self.recorded.reader(&read_rows, 1, views)?;
         let count = rows.len();
         Ok(Box::new(move |views| {
             let recorded = read(views)?;
             let mut straight = memory::zeros3([count, views.len(), columns])?;
             let mut done = 0;
             for run in &runs {
-                let source = self.alignment.source_rows(1, run, all_rows);
+                let source = alignment.source_rows(1, run, all_rows);
                 let first = read_rows.partition_point(|&row| row < source.start);
                 let part = recorded.slice_axis(Axis(0), (first..first + source.len()).into());
-                let alignment = self.alignment.clone().starting_at(source.start).for_views(views);
+                let alignment = alignment.clone().starting_at(source.start).for_views(views);
                 let mut into = straight.slice_axis_mut(Axis(0), (done..done + run.len()).into());
                 let wanted = run.start - source.start..run.end - source.start;
                 let values = into.as_slice_mut().expect("whole rows of a new array are contiguous");

@@ -1,7 +1,7 @@
 //! Corrections and the axis finder, on arrays.
 
 use pyo3::prelude::*;
-use sinoray::arrays::ReducedSeries;
+use sinoray::arrays::{Origin, ReducedSeries};
 use sinoray::{Operation, Reduction};
 
 use crate::arrays::{self, with_view};
@@ -28,6 +28,14 @@ impl Series {
     }
 }
 
+/// A `sinoray._normalising.Origin`.
+#[derive(FromPyObject)]
+struct PyOrigin {
+    exposures: Option<Vec<f32>>,
+    angles: Option<Vec<f64>>,
+    band: Option<[usize; 2]>,
+}
+
 #[pyclass(frozen)]
 pub struct Correction {
     correction: sinoray::Correction,
@@ -44,14 +52,22 @@ impl Correction {
         raw: &Bound<'_, PyAny>,
         flats: Vec<Py<Series>>,
         darks: Vec<Py<Series>>,
-        exposures: Option<Vec<f32>>,
+        origin: PyOrigin,
         options: PyOptions,
         listener: Listener,
     ) -> PyResult<Self> {
+        let PyOrigin { exposures, angles, band } = origin;
         let [flats, darks] =
             [flats, darks].map(|all| all.iter().map(|series| series.get().0.clone()).collect());
         let (correction, shape) = arrays::inspect(py, raw, &listener, |raw, _, watcher| {
-            let correction = sinoray::arrays::correction(raw, flats, darks, exposures, &options.0, watcher)?;
+            let correction = sinoray::arrays::correction(
+                raw,
+                flats,
+                darks,
+                Origin { exposures, angles, band },
+                &options.0,
+                watcher,
+            )?;
             let shape = correction.output_shape(raw.shape(), 0)?;
             Ok((correction, shape))
         })?;

@@ -37,6 +37,7 @@ pub fn reconstruct(
     fields.set_item("repaired", summary.report.repaired)?;
     fields.set_item("clamped", summary.clamped)?;
     fields.set_item("resumed", summary.resumed)?;
+    fields.set_item("tilt_degrees", summary.tilt_degrees)?;
     fields.set_item("seconds", summary.elapsed.as_secs_f64())?;
     Ok(fields)
 }

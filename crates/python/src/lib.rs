@@ -3,6 +3,7 @@
 mod arrays;
 mod corrections;
 mod dlpack;
+mod doctor;
 mod errors;
 mod files;
 mod fourier;
@@ -23,6 +24,8 @@ mod _native {
     use crate::corrections::{Correction, Series, bands, find_center, open_beam};
     #[pymodule_export]
     use crate::dlpack::read_dlpack;
+    #[pymodule_export]
+    use crate::doctor::{check, settle, settle_file, sweep, sweep_values};
     #[pymodule_export]
     use crate::files::{find_center_of_file, merge, read_scan, reconstruct};
     #[pymodule_export]

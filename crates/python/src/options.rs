@@ -1,11 +1,12 @@
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use sinoray::files::{Flag, Options};
+use pyo3::types::PyTuple;
+use sinoray::files::{Flag, Options, Shifts};
 
 use crate::errors::raise;
 
-/// Options from a list of names and texts, as the command line would give them.
+/// Options from a list of names and texts, as the command line would give them. Shifts may be a tuple of pairs.
 pub struct PyOptions(pub Options);
 
 impl FromPyObject<'_, '_> for PyOptions {
@@ -14,7 +15,12 @@ impl FromPyObject<'_, '_> for PyOptions {
     fn extract(pairs: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let mut options = Options::default();
         let mut config = Options::default();
-        for (name, value) in pairs.extract::<Vec<(String, OsString)>>()? {
+        for (name, value) in pairs.extract::<Vec<(String, Bound<'_, PyAny>)>>()? {
+            if name == "shifts" && value.is_instance_of::<PyTuple>() {
+                options.shifts = Some(Shifts::Given(value.extract::<Vec<[f64; 2]>>()?.into()));
+                continue;
+            }
+            let value: OsString = value.extract()?;
             if name == "config" {
                 config = Options::from_config(value.as_ref()).map_err(raise)?;
             } else {

@@ -44,11 +44,11 @@ pub(crate) fn warn_of_center(
     watcher: &mut Watcher<'_>,
 ) {
     let cropped_center = center - columns.start as f64;
-    let columns = columns.len();
-    let from_edge = cropped_center.min((columns - 1) as f64 - cropped_center);
+    let from_edge = cropped_center.min((columns.len() - 1) as f64 - cropped_center);
     if from_edge < 0.0 {
         watcher.warn(WarningCode::CenterOffDetector, format!("the centre, {center}, is not on the detector"));
     }
+    let columns = columns.len();
     let is_full_turn = || {
         let scan = Geometry::builder(angles.len(), columns).angles(angles.iter().copied());
         scan.center(cropped_center)
@@ -67,8 +67,13 @@ pub(crate) fn warn_of_center(
     }
 }
 
-/// Says what the axis finder made of a detector of so many rows.
-pub(crate) fn tell_of_estimate(estimate: &CenterEstimate, rows: usize, watcher: &mut Watcher<'_>) {
+/// Says what the axis finder made of a detector of so many rows, once a tilt was `undone`.
+pub(crate) fn tell_of_estimate(
+    estimate: &CenterEstimate,
+    rows: usize,
+    undone: f64,
+    watcher: &mut Watcher<'_>,
+) {
     let center = (estimate.center * 100.0).round() / 100.0;
     watcher.info(format!("the centre is at column {center}"));
     if let Some(doubt) = &estimate.doubt {
@@ -82,11 +87,12 @@ pub(crate) fn tell_of_estimate(estimate: &CenterEstimate, rows: usize, watcher: 
     }
     if let Some(tilt) = estimate.tilt_degrees {
         let drift = tilt.to_radians().tan() * (rows - 1) as f64;
+        let still = if undone == 0.0 { "" } else { " still" };
         watcher.warn(
             WarningCode::AxisTilted,
             format!(
-                "the axis is tilted by {tilt:.2}°: it moves {drift:+.1} columns from the first row to the last, \
-                 and {center} suits the middle row"
+                "the axis is{still} tilted by {tilt:.2}°: it moves {drift:+.1} columns from the first row to the last, \
+                 and {center} suits the middle row; `tilt=auto` measures and undoes that"
             ),
         );
     }

@@ -44,15 +44,21 @@ pub mod arrays;
 #[cfg(feature = "files")]
 mod checks;
 #[cfg(feature = "files")]
+mod estimates;
+#[cfg(feature = "files")]
 pub mod files;
 #[cfg(feature = "files")]
 mod levels;
+#[cfg(feature = "files")]
+mod misalignment;
 #[cfg(feature = "files")]
 mod open;
 #[cfg(feature = "files")]
 mod options;
 #[cfg(feature = "files")]
 mod plausibility;
+#[cfg(feature = "files")]
+mod quality;
 #[cfg(feature = "files")]
 mod recipe;
 #[cfg(feature = "files")]
@@ -73,7 +79,10 @@ pub use sinoray_core::{
     NonFinite, Padding, Result, Sample, SampleType, Unit, Wedge, Window, even_angles, limits,
 };
 pub use sinoray_fourier::{Nufft, NufftBuilder, Projector};
-pub use sinoray_prep::{CenterEstimate, CenterFinder, Correction, Domain, Reduction, References, Step};
+pub use sinoray_prep::{
+    Alignment, AlignmentEstimate, AlignmentFinder, CenterEstimate, CenterFinder, Correction, Domain,
+    Reduction, References, Step,
+};
 pub use stream::{Block, Job, Progress, Sink, Source};
 
 /// GPUs and their memory.

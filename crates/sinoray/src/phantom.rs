@@ -21,6 +21,39 @@ impl Ellipse {
     }
 }
 
+/// One of the spheres of [`Phantom::beads`]. It repeats along the cylinder, so that no height is empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Bead {
+    pub density: f64,
+    pub middle: [f64; 2],
+    pub size: f64,
+    level: f64,
+}
+
+impl Bead {
+    pub fn all(radius: f64) -> impl Iterator<Item = Self> {
+        (1..=60).map(move |index: u32| {
+            // Multiples of irrational numbers scatter evenly, and need no generator.
+            let scatter = |step: f64| (f64::from(index) * step).fract();
+            let size = radius * (0.01 + 0.13 * scatter(0.754_877_666).powi(2));
+            let distance = 0.8 * radius * scatter(0.569_840_291).sqrt();
+            let (sin, cos) = (f64::from(index) * 2.399_963).sin_cos();
+            let level = size * (1.6 * scatter(0.414_213_562) - 0.8);
+            Self {
+                density: scatter(0.732_050_808) - 0.4,
+                middle: [distance * cos, distance * sin],
+                size,
+                level,
+            }
+        })
+    }
+
+    /// From the middle of its nearest repeat to a height.
+    pub fn rise_at(&self, height: f64) -> f64 {
+        (height - self.level + 1.5 * self.size).rem_euclid(3.0 * self.size) - 1.5 * self.size
+    }
+}
+
 /// A slice of a simulated object.
 #[derive(Clone, Debug, Default)]
 pub struct Phantom(Vec<Ellipse>);
@@ -40,20 +73,11 @@ impl Phantom {
     /// A cut through a cylinder of density 1 that holds 60 lighter and denser spheres, `height`
     /// pixels from its middle. It has no symmetry, and is the same every time.
     pub fn beads(radius: f64, height: f64) -> Self {
-        // Multiples of irrational numbers scatter evenly, and need no generator.
-        let scatter = |index: u32, step: f64| (f64::from(index) * step).fract();
-        let bead = |index: u32| {
-            let size = radius * (0.01 + 0.13 * scatter(index, 0.754_877_666).powi(2));
-            let distance = 0.8 * radius * scatter(index, 0.569_840_291).sqrt();
-            let (sin, cos) = (f64::from(index) * 2.399_963).sin_cos();
-            let level = size * (1.6 * scatter(index, 0.414_213_562) - 0.8);
-            // Each sphere repeats along the cylinder, so that no height is empty.
-            let from_level = (height - level + 1.5 * size).rem_euclid(3.0 * size) - 1.5 * size;
-            let cut = (size * size - from_level * from_level).sqrt();
-            let density = scatter(index, 0.732_050_808) - 0.4;
-            (cut > 0.0).then(|| Ellipse::new(density, [distance * cos, distance * sin], [cut; 2], 0.0))
+        let cut = |bead: Bead| {
+            let radius = (bead.size.powi(2) - bead.rise_at(height).powi(2)).sqrt();
+            (radius > 0.0).then(|| Ellipse::new(bead.density, bead.middle, [radius; 2], 0.0))
         };
-        Self::disc(radius).0.into_iter().chain((1..=60).filter_map(bead)).collect()
+        Self::disc(radius).0.into_iter().chain(Bead::all(radius).filter_map(cut)).collect()
     }
 
     /// The density at a point.

@@ -5,6 +5,7 @@ use sinoray_core::WarningCode;
 use sinoray_io::{Values, percentiles};
 
 use crate::levels::{self, ReducedSeries};
+use crate::misalignment::glance;
 use crate::recipe::Recipe;
 use crate::watcher::Watcher;
 use crate::{Error, Result, SampleType};
@@ -48,7 +49,7 @@ impl Probe<'_> {
             if !recipe.input.values_are_stated {
                 self.check_line_integrals(watcher);
             }
-            return Ok(());
+            return glance(self.transmission().view(), self.column_step, recipe, watcher);
         }
         // Where one fault explains the samples, later checks would blame the wrong cause.
         let mut levels_are_true = true;
@@ -72,7 +73,8 @@ impl Probe<'_> {
         if levels_are_true {
             check_air(&transmission, recipe, watcher);
         }
-        Ok(())
+        transmission.par_mapv_inplace(|share| -share.ln());
+        glance(transmission.view(), self.column_step, recipe, watcher)
     }
 
     /// Returns whether it warned.
@@ -294,13 +296,13 @@ fn runs(views: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     views.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0], run[run.len() - 1]))
 }
 
-fn views_are(views: &[usize]) -> String {
+pub(crate) fn views_are(views: &[usize]) -> String {
     let name = |(first, last)| if first == last { format!("{first}") } else { format!("{first} to {last}") };
     let listed = runs(views).map(name).collect::<Vec<_>>().join(", ");
     if views.len() == 1 { format!("view {listed} is") } else { format!("views {listed} are") }
 }
 
-fn leave_out(views: &[usize]) -> String {
+pub(crate) fn leave_out(views: &[usize]) -> String {
     let name =
         |(first, last)| if first == last { format!("{first}") } else { format!("{first}:{}", last + 1) };
     format!("leave that out with `skip_views={}`", runs(views).map(name).collect::<Vec<_>>().join(","))

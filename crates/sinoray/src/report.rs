@@ -46,8 +46,19 @@ impl Report {
 
     /// Adds a further part of the same volume.
     pub(crate) fn add(&mut self, part: Report) {
-        let Stages { setup, read, correct, outliers, paganin, blur, rings, align, filter, backproject, write } =
-            part.stages;
+        let Stages {
+            setup,
+            read,
+            correct,
+            outliers,
+            paganin,
+            blur,
+            rings,
+            align,
+            filter,
+            backproject,
+            write,
+        } = part.stages;
         self.stages.setup += setup;
         self.stages.read += read;
         self.stages.correct += correct;
@@ -100,7 +111,8 @@ pub struct Stages {
 impl Stages {
     /// Each stage with its name, in the order of the work.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, Duration)> + use<> {
-        let Self { setup, read, correct, outliers, paganin, blur, rings, align, filter, backproject, write } = *self;
+        let Self { setup, read, correct, outliers, paganin, blur, rings, align, filter, backproject, write } =
+            *self;
         [
             ("setup", setup),
             ("read", read),

@@ -1,3 +1,7 @@
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use sinoray_core::sync::lock;
 use sinoray_core::wording::Spelling;
 use sinoray_core::{Remark, Warning, WarningCode};
 use sinoray_io::Note;
@@ -15,7 +19,7 @@ pub enum Event {
     /// A stage has come further.
     #[non_exhaustive]
     Progress {
-        /// `unpacking`, `reconstructing`, `projecting`, `merging` or `simulating`.
+        /// `unpacking`, `reconstructing`, `projecting`, `sweeping`, `merging` or `simulating`.
         stage: &'static str,
         /// What is counted, in the plural.
         unit: &'static str,
@@ -32,8 +36,8 @@ pub enum Event {
 pub struct Watcher<'a> {
     pub(crate) cancel: Cancel,
     pub(crate) spelling: Spelling,
-    /// The first warning of the present call that bears on the values.
-    pub(crate) first_doubt: Option<Warning>,
+    /// The warnings of the present call that bear on the values.
+    pub(crate) doubts: Vec<Remark>,
     on_event: Option<Box<dyn FnMut(Event) + Send + 'a>>,
 }
 
@@ -51,6 +55,24 @@ impl<'a> Watcher<'a> {
     /// Is called for each event, one at a time.
     pub fn on_event(self, callback: impl FnMut(Event) + Send + 'a) -> Self {
         Self { on_event: Some(Box::new(callback)), ..self }
+    }
+
+    /// Runs `work` with a watcher that passes on each note only once, and no progress.
+    pub(crate) fn without_repeats<R>(
+        &mut self,
+        work: impl FnOnce(&mut Watcher<'_>, &dyn Fn(Event)) -> R,
+    ) -> R {
+        let quiet = self.silent();
+        let outer = Mutex::new(self);
+        let emit = |event| lock(&outer).emit(event);
+        let mut told = HashSet::new();
+        let mut quiet: Watcher<'_> = quiet;
+        quiet = quiet.on_event(|event| {
+            if !matches!(event, Event::Progress { .. }) && told.insert(format!("{event:?}")) {
+                emit(event);
+            }
+        });
+        work(&mut quiet, &emit)
     }
 
     /// How notes name options; by default as flags.
@@ -77,18 +99,28 @@ impl<'a> Watcher<'a> {
 
     /// Forgets the doubts of earlier calls, but for these remarks.
     pub(crate) fn start_call<'b>(&mut self, standing: impl Iterator<Item = &'b Remark>) {
-        self.first_doubt = None;
+        self.doubts.clear();
         for Remark { code, text } in standing {
             if let Some(code) = code {
-                self.keep_doubt(*code, &self.spelling.apply(text));
+                self.keep_doubt(*code, text);
             }
         }
     }
 
-    fn keep_doubt(&mut self, code: WarningCode, message: &str) {
-        if code.bears_on_values() && self.first_doubt.is_none() {
-            self.first_doubt = Some(Warning::new(code, message));
+    fn keep_doubt(&mut self, code: WarningCode, text: &str) {
+        if code.bears_on_values() {
+            self.doubts.push(Remark::warning(code, text));
         }
+    }
+
+    pub(crate) fn first_doubt(&self) -> Option<Warning> {
+        let Remark { code, text } = self.doubts.first()?;
+        Some(Warning::new((*code)?, self.spelling.apply(text)))
+    }
+
+    /// A watcher for work whose events are not to be told. It stops with this one.
+    pub(crate) fn silent(&self) -> Watcher<'static> {
+        Watcher::new().cancel(self.cancel.clone()).spelling(self.spelling)
     }
 
     pub(crate) fn info(&mut self, text: impl AsRef<str>) {
@@ -97,7 +129,7 @@ impl<'a> Watcher<'a> {
 
     pub(crate) fn warn(&mut self, code: WarningCode, text: impl AsRef<str>) {
         let message = self.spelling.apply(text.as_ref());
-        self.keep_doubt(code, &message);
+        self.keep_doubt(code, text.as_ref());
         self.emit(Event::Note(Note::Warning(message.clone())));
         self.emit(Event::Warning(Warning::new(code, message)));
     }

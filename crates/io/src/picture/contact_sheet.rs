@@ -2,21 +2,18 @@
 
 use std::path::Path;
 
+use font8x8::legacy::BASIC_LEGACY;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use sinoray_core::{Error, Result};
 
 use super::preview::{display_window, grey_levels, write_png};
 
-/// The characters that a label can show.
-const CHARACTERS: &str = "0123456789.-";
-/// Their glyphs of 3 × 5 dots, with one octal digit for each row.
-const GLYPHS: [u16; 12] = [
-    0o75557, 0o26227, 0o71747, 0o71717, 0o55711, 0o74717, 0o74757, 0o71111, 0o75757, 0o75717, 0o00002,
-    0o00700,
-];
-/// The side of a dot, in pixels.
-const DOT: usize = 4;
-const LABEL_HEIGHT: usize = 7 * DOT;
+/// The side of a letter in dots, and of a dot in pixels.
+const LETTER: usize = 8;
+const DOT: usize = 2;
+const LABEL_HEIGHT: usize = (LETTER + 4) * DOT;
+/// A longer label keeps its end.
+const MAX_LETTERS: usize = 32;
 /// The pixels between two slices.
 const GAP: usize = 4;
 
@@ -31,7 +28,7 @@ pub fn shrunk(slice: ArrayView2<'_, f32>, max_side: usize) -> Array2<f32> {
     })
 }
 
-/// Writes slices side by side as a PNG, all with one window, under labels that are numbers.
+/// Writes slices side by side as a PNG, all with one window, under their labels.
 pub fn write_contact_sheet(path: &Path, slices: &[Array2<f32>], labels: &[String]) -> Result<()> {
     if slices.is_empty() || slices.len() != labels.len() {
         return Err(Error::Count { what: "labels", expected: slices.len().max(1), received: labels.len() });
@@ -39,7 +36,7 @@ pub fn write_contact_sheet(path: &Path, slices: &[Array2<f32>], labels: &[String
     let mut cell_width = 0;
     let mut cell_height = 0;
     for (slice, label) in slices.iter().zip(labels) {
-        let label_width = (4 * label.len() + 1) * DOT;
+        let label_width = (LETTER * label.chars().count().min(MAX_LETTERS) + 1) * DOT;
         cell_width = cell_width.max(slice.ncols().max(label_width) + GAP);
         cell_height = cell_height.max(slice.nrows() + LABEL_HEIGHT + GAP);
     }
@@ -60,13 +57,16 @@ pub fn write_contact_sheet(path: &Path, slices: &[Array2<f32>], labels: &[String
 }
 
 fn draw_label(mut cell: ArrayViewMut2<'_, u8>, label: &str) {
-    let glyphs = label.chars().filter_map(|character| CHARACTERS.find(character)).map(|index| GLYPHS[index]);
-    for (place, glyph) in glyphs.enumerate() {
-        // The highest bit is the dot at the top left.
-        for dot in (0..15).filter(|dot| (glyph >> (14 - dot)) & 1 == 1) {
-            let top = (1 + dot / 3) * DOT;
-            let left = (1 + 4 * place + dot % 3) * DOT;
-            cell.slice_mut(s![top..top + DOT, left..left + DOT]).fill(255);
+    let letters = label.chars().skip(label.chars().count().saturating_sub(MAX_LETTERS));
+    for (place, letter) in letters.enumerate() {
+        let glyph = BASIC_LEGACY.get(letter as usize).unwrap_or(&BASIC_LEGACY[usize::from(b'?')]);
+        // Each row of dots is a byte, whose lowest bit is at the left.
+        for (row, dots) in glyph.iter().enumerate() {
+            for column in (0..LETTER).filter(|column| (dots >> column) & 1 == 1) {
+                let top = (2 + row) * DOT;
+                let left = (1 + LETTER * place + column) * DOT;
+                cell.slice_mut(s![top..top + DOT, left..left + DOT]).fill(255);
+            }
         }
     }
 }

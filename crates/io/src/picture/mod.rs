@@ -4,4 +4,4 @@ mod contact_sheet;
 mod preview;
 
 pub use self::contact_sheet::{shrunk, write_contact_sheet};
-pub use self::preview::{percentiles, write_preview};
+pub use self::preview::{display_window, percentiles, png_bytes, write_preview};

@@ -27,9 +27,14 @@ pub fn write_preview(path: &Path, slice: ArrayView2<'_, f32>) -> Result<()> {
     write_png(path, &grey_levels(slice, window))
 }
 
+/// A slice as an 8-bit PNG, from black to white across a window.
+pub fn png_bytes(slice: ArrayView2<'_, f32>, window: [f32; 2]) -> Result<Vec<u8>> {
+    encode_png(&grey_levels(slice, window)).map_err(Error::external)
+}
+
 /// The values that are shown as black and white. A picture that is nearly all of one value gets
 /// its whole range.
-pub(super) fn display_window(values: impl Iterator<Item = f32> + Clone) -> [f32; 2] {
+pub fn display_window(values: impl Iterator<Item = f32> + Clone) -> [f32; 2] {
     let between = |fractions| percentiles(values.clone(), fractions).filter(|[low, high]| low < high);
     between([0.005, 0.995]).or_else(|| between([0.0, 1.0])).unwrap_or([0.0, 1.0])
 }

@@ -66,6 +66,8 @@ pub(super) struct Contents {
     pub constants: ByRole<Option<f64>>,
     /// For each index of the stored axis of views; empty if the file says nothing.
     pub exposures: Vec<Exposure>,
+    /// For each motor that moved, its position in pixels at each view.
+    pub movements: Vec<Vec<f64>>,
     /// Whether each stored frame has its columns first, as MATLAB writes them.
     pub is_column_major: bool,
     /// What the file itself asks for.
@@ -101,6 +103,7 @@ impl Contents {
             doubt_of_range: None,
             constants: ByRole::default(),
             exposures: Vec::new(),
+            movements: Vec::new(),
             is_column_major: false,
             adjustments: Adjustments::default(),
             metadata: Metadata::default(),

@@ -10,6 +10,7 @@ use super::adjustments::Adjustments;
 use super::blank::refusing_blank_views;
 use super::contents::{Contents, Metadata, Views};
 use super::detector::Detector;
+use super::movements::{StoredViews, asks_for_shifts};
 use super::notes::{Note, as_notes};
 use super::options::{Flip, ScanOptions, Values};
 use super::references::ReferenceFrames;
@@ -29,6 +30,7 @@ pub struct Scan {
     values: Option<Values>,
     metadata: Metadata,
     adjustments: Adjustments,
+    stored_views: StoredViews,
     remarks: Vec<Remark>,
     /// The remarks again, since [`Scan::notes`] lends them out.
     notes: Vec<Note>,
@@ -61,7 +63,15 @@ impl Scan {
             reference_choice::resolve(&mut contents, options, frame_shape, &detector, &views, &decoding)?;
 
         let Contents {
-            summary, frames, exposures, mut adjustments, metadata, mut remarks, mut files, ..
+            summary,
+            frames,
+            exposures,
+            mut movements,
+            mut adjustments,
+            metadata,
+            mut remarks,
+            mut files,
+            ..
         } = contents;
         let values = options.values.or(likely_values(&references, frames.sample_type()));
         if values == Some(Values::Counts) {
@@ -76,6 +86,10 @@ impl Scan {
         }
         let frames = refusing_blank_views(frames, layout, values, &views, input)?;
         adjustments.skipped_views = views.skipped;
+        movements.retain(|places| places.len() == views.all.len());
+        for places in &mut movements {
+            *places = views.chosen.iter().map(|&view| places[view]).collect();
+        }
         let sinograms = Sinograms::new(detector.apply(frames, layout), layout, stored_views);
         if options.values.is_none() && values == Some(Values::Attenuation) {
             remarks.push(Remark::info(
@@ -92,6 +106,7 @@ impl Scan {
             values,
             metadata,
             adjustments,
+            stored_views: StoredViews { count: views.all.len(), chosen: views.chosen, movements },
             notes: as_notes(&remarks),
             remarks,
             files,
@@ -156,6 +171,11 @@ impl Scan {
         &self.adjustments
     }
 
+    #[doc(hidden)]
+    pub fn stored_views(&self) -> &StoredViews {
+        &self.stored_views
+    }
+
     /// What was assumed, left out or found doubtful.
     pub fn notes(&self) -> &[Note] {
         &self.notes
@@ -165,6 +185,12 @@ impl Scan {
     #[doc(hidden)]
     pub fn remarks(&self) -> Vec<Remark> {
         self.remarks.clone()
+    }
+
+    /// Those that still hold if each view is given its shifts.
+    #[doc(hidden)]
+    pub fn remarks_with_shifts(&self) -> Vec<Remark> {
+        self.remarks.iter().filter(|remark| !asks_for_shifts(remark)).cloned().collect()
     }
 
     /// Every file that the scan is read from.

@@ -132,6 +132,14 @@ impl Sinograms {
         self.frames.packed_unit().is_some_and(|[frames, rows]| frames > 1 || rows > MAX_STRIP_ROWS)
     }
 
+    /// Whether reading view by view would.
+    #[doc(hidden)]
+    pub fn packs_views_together(&self) -> bool {
+        let views =
+            |[frames, rows]: [usize; 2]| if self.layout == Layout::Projections { frames } else { rows };
+        self.frames.packed_unit().is_some_and(|unit| views(unit) > 1)
+    }
+
     /// The size of some rows in their own type.
     pub fn bytes(&self, rows: usize) -> u64 {
         (rows * self.views.len() * self.frames.row_bytes()) as u64

@@ -1,6 +1,8 @@
 //! Text as people write it: files that editors and spreadsheets save, units and selections.
 
+pub(crate) mod cells;
 pub(crate) mod selection;
+pub mod shifts;
 pub mod units;
 
 use std::path::Path;

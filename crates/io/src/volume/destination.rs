@@ -67,6 +67,21 @@ impl Destination {
         folder_of(&self.claim.paths.partial)
     }
 
+    /// The centre of the run that would be resumed, finished or not.
+    #[doc(hidden)]
+    pub fn earlier_center(&self) -> Option<f64> {
+        let claim = &self.claim;
+        let center = |description: &Description| description.parameters.get("center")?.as_f64();
+        match (&claim.earlier, claim.existing) {
+            (Some(earlier), _) => center(&earlier.description).filter(|_| earlier.done > 0),
+            (None, Existing::Resume | Existing::ResumeOrOverwrite) => {
+                let json = stored_json(&claim.paths.target, claim.driver(), claim.part)?;
+                center(&Description::from_json(&json).ok()?)
+            }
+            (None, _) => None,
+        }
+    }
+
     /// Starts or resumes the volume. A resumed one keeps the window that it began with.
     pub fn open(mut self, mut description: Description) -> Result<Opened> {
         description.check()?;

@@ -10,6 +10,7 @@ mod merge;
 mod raw_scan;
 mod resume;
 mod shards;
+mod side_file;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -19,4 +20,5 @@ pub use self::destination::{Destination, Opened};
 pub(crate) use self::finished::{check_parts, check_shards, holds_sinograms, stored_description};
 pub use self::inputs::check_not_an_input;
 pub use self::merge::{Merged, merge};
+pub use self::side_file::SideFile;
 pub use self::writer::VolumeWriter;

@@ -34,13 +34,33 @@ pub struct AlignmentEstimate {
     pub doubt: Option<String>,
 }
 
+impl AlignmentEstimate {
+    #[doc(hidden)]
+    pub fn new(center: f64, tilt_degrees: f64, shifts: Vec<[f64; 2]>) -> Self {
+        Self { center, tilt_degrees, shifts, doubt: None }
+    }
+
+    /// The same with shifts that count from another column, as they must for an axis that is given.
+    #[must_use]
+    pub fn about(mut self, center: f64) -> Self {
+        for [across, _] in &mut self.shifts {
+            *across = rounded(*across + self.center - center);
+        }
+        Self { center, ..self }
+    }
+}
+
+/// Adding zero turns a negative zero into a plain one.
+fn rounded(value: f64) -> f64 {
+    (value * 1e3).round() / 1e3 + 0.0
+}
+
 /// Estimates the tilt of the axis and the shifts of each view, as those that make all views consistent. What it
 /// is told, it keeps. It runs on the CPU, on a binned band of rows.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AlignmentFinder {
     angles: Vec<f64>,
-    center: Option<f64>,
     tilt_degrees: Option<f64>,
     shifts: Option<Arc<[[f64; 2]]>>,
     /// Lists of what may have moved the image, each with a value in pixels for each view.
@@ -55,18 +75,12 @@ impl AlignmentFinder {
     pub fn new(angles: &[f64]) -> Self {
         Self {
             angles: angles.to_vec(),
-            center: None,
             tilt_degrees: None,
             shifts: None,
             movements: Vec::new(),
             trusts_movements: false,
             cancel: Cancel::new(),
         }
-    }
-
-    /// The column that shifts are to count from. Without it, they count from the one that they average.
-    pub fn center(self, column: f64) -> Self {
-        Self { center: Some(column), ..self }
     }
 
     /// The tilt is known.
@@ -185,14 +199,9 @@ impl AlignmentFinder {
         if self.finds_shifts() {
             pose = without_gauge(pose, &survey.angles);
         }
-        if let Some(center) = self.center {
-            for [across, _] in &mut pose.shifts {
-                *across += pose.center - center;
-            }
-        }
         let found = estimate_of(&pose, survey, self.angles.len());
         AlignmentEstimate {
-            center: self.center.unwrap_or(found.center),
+            center: found.center,
             tilt_degrees: self.tilt_degrees.unwrap_or(found.tilt_degrees),
             shifts: self.shifts.as_deref().map_or(found.shifts, Vec::from),
             doubt: self.doubt(consistency, fit),
@@ -214,16 +223,15 @@ impl AlignmentFinder {
             return Some("it did not converge".into());
         }
         let misses_drift = self.finds_shifts() && !consistency.shows_drift();
-        misses_drift
-            .then(|| "a half turn of a sample wider than the field shows jitter, but no slow drift".into())
+        misses_drift.then(|| {
+            "a half turn of a sample wider than the field shows jitter, but no slow drift across".into()
+        })
     }
 }
 
 /// A pose for all of a scan's views. It is rounded, so that what is printed or saved gives the same slices when it
 /// is passed back.
 pub(crate) fn estimate_of(pose: &Pose, survey: &Survey, views: usize) -> AlignmentEstimate {
-    // Adding zero turns a negative zero into a plain one.
-    let rounded = |value: f64| (value * 1e3).round() / 1e3 + 0.0;
     // A bad view lies as the last good one does.
     let place = |view: usize| survey.views.partition_point(|&good| good <= view).saturating_sub(1);
     AlignmentEstimate {

@@ -108,15 +108,14 @@ impl<'a> Consistency<'a> {
         Self { survey, harmonics: Harmonics::new(&angles), angles, cancel: cancel.clone() }
     }
 
-    /// In a half turn of a sample that is wider than the field, a slow drift is much like another sample.
+    /// In a half turn of a sample that is wider than the field, a slow drift across is much like another sample.
     pub fn shows_drift(&self) -> bool {
         self.survey.extent.is_inside() || is_full_turn(&self.angles)
     }
 
     /// Refines a pose through these levels.
     pub fn fit(&self, start: Pose, freedom: Freedom, levels: &[Level]) -> Result<Fit> {
-        let freedom = Freedom { drift: freedom.drift && self.shows_drift(), ..freedom };
-        let mut unknowns = Unknowns::new(self.survey, start, freedom);
+        let mut unknowns = Unknowns::new(self.survey, start, freedom, self.shows_drift());
         let mut last = Step::default();
         let mut misfit = Misfit { cost: 0.0, excess: 0.0 };
         for &level in levels {

@@ -72,7 +72,7 @@ pub(crate) fn drift_patterns(views: &[usize]) -> Vec<Array1<f64>> {
 }
 
 impl Unknowns {
-    pub fn new(survey: &Survey, start: Pose, freedom: Freedom) -> Self {
+    pub fn new(survey: &Survey, start: Pose, freedom: Freedom, drifts_across: bool) -> Self {
         let views = survey.views.len();
         let width = survey.width();
         let mut modes =
@@ -82,7 +82,7 @@ impl Unknowns {
         }
         let mut jitters = Vec::new();
         for direction in [ACROSS, DOWN].into_iter().take(if survey.is_image() { 2 } else { 1 }) {
-            if freedom.drift {
+            if freedom.drift && (drifts_across || direction == DOWN) {
                 for (degree, pattern) in (1..).zip(drift_patterns(&survey.views)) {
                     let variance = (USUAL_DRIFT * width / f64::from(degree * degree)).powi(2);
                     modes.push(Mode { direction, pattern: pattern.mapv(|value| value as f32), variance });

@@ -66,11 +66,15 @@ pub fn find(frames: ArrayView3<'_, f32>, angles: &[f64]) -> Vec<usize> {
 
 fn has_only_moved(odd: ArrayView2<'_, f32>, usual: ArrayView2<'_, f32>, block: [usize; 2]) -> bool {
     let between = (&odd + &usual) / 2.0;
+    let (rows, columns) = between.dim();
     let mut across = Array2::zeros(between.dim());
     let mut down = Array2::zeros(between.dim());
-    across.slice_mut(s![.., 1..-1]).assign(&(&between.slice(s![.., 2..]) - &between.slice(s![.., ..-2])));
-    if between.nrows() > 2 {
-        down.slice_mut(s![1..-1, ..]).assign(&(&between.slice(s![2.., ..]) - &between.slice(s![..-2, ..])));
+    across
+        .slice_mut(s![.., 1..columns - 1])
+        .assign(&(&between.slice(s![.., 2..]) - &between.slice(s![.., ..-2])));
+    if rows > 2 {
+        down.slice_mut(s![1..rows - 1, ..])
+            .assign(&(&between.slice(s![2.., ..]) - &between.slice(s![..-2, ..])));
     }
     let as_list = |frame: Array2<f32>| Vec::from_iter(pooled(frame.view(), block).into_iter().map(f64::from));
     let difference = as_list(&odd - &usual);

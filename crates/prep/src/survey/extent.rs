@@ -41,10 +41,17 @@ impl Extent {
         profiles
             .push(profiles.iter().fold(Array1::zeros(columns), |sum, one| sum + one) / profiles.len() as f32);
         let least_step = SHARE * profiles.iter().map(|profile| height(profile.view())).fold(0.0, f32::max);
-        let seen = profiles.iter().filter_map(|profile| air_widths(profile.view(), least_step));
-        // A sample that is too faint to show its edges does little harm if it has none.
-        let widths = seen.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1])]).unwrap_or([needed.min(columns); 2]);
-        let [left, right] = widths.map(|width| width.min(columns / 2));
+        let seen: Vec<[Side; 2]> =
+            profiles.iter().filter_map(|profile| sides_of(profile.view(), least_step)).collect();
+        let [left, right] = [0, 1].map(|which| {
+            let sides = || seen.iter().map(|sides| sides[which]);
+            // A few grains may pass for a slope, but not in many views.
+            if 3 * sides().filter(|side| side.is_slope).count() > seen.len() {
+                return 0;
+            }
+            // A sample that is too faint to show its edges does little harm if it has none.
+            sides().map(|side| side.width).min().unwrap_or(needed).min(columns / 2)
+        });
         let unbinned = |bins: Range<usize>| first_column + bins.start * step..first_column + bins.end * step;
         Self {
             air: [0..left, columns - right..columns].map(|air| (air.len() >= needed).then(|| unbinned(air))),
@@ -62,7 +69,7 @@ fn height(profile: ArrayView1<'_, f32>) -> f32 {
 }
 
 /// At the left and at the right, or `None` if the sample is lost in noise however the profile is binned.
-fn air_widths(profile: ArrayView1<'_, f32>, least_step: f32) -> Option<[usize; 2]> {
+fn sides_of(profile: ArrayView1<'_, f32>, least_step: f32) -> Option<[Side; 2]> {
     let noise = noise_of(profile);
     BINS.into_iter().filter(|&bin| profile.len() >= 8 * bin).find_map(|bin| {
         let step = least_step.max(SIGNIFICANCE * noise / (bin as f32).sqrt());
@@ -73,17 +80,24 @@ fn air_widths(profile: ArrayView1<'_, f32>, least_step: f32) -> Option<[usize; 2
         let sides = [profile, profile.slice(s![..;-1])].map(binned);
         let air = sides[0][0].min(sides[1][0]);
         // Air may differ a little between the sides, as the beam moves.
-        let width = |inwards: &Array1<f32>| {
-            if inwards[0] > air + 3.0 * step { 0 } else { air_width(inwards.view(), step) }
+        let side = |inwards: &Array1<f32>| {
+            let Side { width, is_slope } = side_of(inwards.view(), step);
+            Side { width: if inwards[0] > air + 3.0 * step { 0 } else { bin * width }, is_slope }
         };
-        (height(sides[0].view()) > VISIBLE * step)
-            .then(|| sides.each_ref().map(|inwards| bin * width(inwards)))
+        (height(sides[0].view()) > VISIBLE * step).then(|| sides.each_ref().map(side))
     })
 }
 
-/// The columns before the profile rises by `step`. The rise at a sample's edge is steep, and a profile that has
-/// been climbing all the way is that of a sample wider than the field.
-fn air_width(inwards: ArrayView1<'_, f32>, step: f32) -> usize {
+/// One end of a profile.
+#[derive(Clone, Copy)]
+struct Side {
+    /// The columns before it has risen by a step.
+    width: usize,
+    /// Whether it has been climbing all the way, as that of a sample wider than the field does.
+    is_slope: bool,
+}
+
+fn side_of(inwards: ArrayView1<'_, f32>, step: f32) -> Side {
     let edge = inwards[0];
     let width = inwards.iter().position(|&value| value > edge + step).unwrap_or(inwards.len());
     let rise_at = |column: usize| inwards.get(column).map_or(0.0, |value| value - edge);
@@ -91,5 +105,5 @@ fn air_width(inwards: ArrayView1<'_, f32>, step: f32) -> usize {
     let level = |columns: Range<usize>| inwards.slice(s![columns]).mean().unwrap_or(edge);
     let climb = level(width / 2..width * 5 / 6) - level(0..width / 3);
     let is_slope = climb > 0.3 * step && rise_at(2 * width) < 4.0 * step && rise_at(3 * width) > step;
-    if is_slope { 0 } else { width }
+    Side { width, is_slope }
 }

@@ -168,10 +168,13 @@ impl Layout {
         let [_, views, all_columns] = scan.shape();
         let rows = self.rows.len() / self.bin / self.pooled[0];
         let columns = all_columns / self.bin / self.pooled[1];
-        let floats = rows * columns + FIT_FLOATS * rows.min(max_lines(views));
-        scan.check_room((size_of::<f32>() * views * floats) as u64)?;
+        // A few bands take about as much as one slice does, and every budget allows for that.
+        if self.is_image {
+            let floats = rows * columns + FIT_FLOATS * max_lines(views);
+            scan.check_room((size_of::<f32>() * views * floats) as u64)?;
+        }
         let mut frames = memory::zeros3([views, rows, columns])?;
-        let read = scan.reader(&self.rows, self.bin)?;
+        let read = scan.reader(&self.rows, self.bin, &Vec::from_iter(0..views))?;
         let piece = (PIECE_SAMPLES / (self.rows.len() * all_columns)).max(1);
         let pieces = frames.axis_chunks_iter_mut(Axis(0), piece).into_par_iter().enumerate();
         pieces.try_for_each(|(index, mut into)| -> Result<()> {
@@ -219,9 +222,10 @@ fn keep_views(frames: &mut Array3<f32>, views: &[usize]) {
 fn best_band(scan: &dyn Projections, bin: usize, height: usize) -> Result<usize> {
     let [all_rows, views, _] = scan.shape();
     let rows = all_rows / bin;
-    let read = scan.reader(&Vec::from_iter(0..rows * bin), bin)?;
+    let views = [views / 6, views / 2, views * 5 / 6];
+    let read = scan.reader(&Vec::from_iter(0..rows * bin), bin, &views)?;
     let mut merits = vec![0.0; rows];
-    for view in [views / 6, views / 2, views * 5 / 6] {
+    for view in views {
         for (merit, line) in merits.iter_mut().zip(read(&[view])?.rows()) {
             let noise = (&line.slice(s![1..]) - &line.slice(s![..-1])).pow2().mean().unwrap_or(0.0);
             *merit += f64::from(line.var(0.0) / (noise + 1e-12)).ln_1p();

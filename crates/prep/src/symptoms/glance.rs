@@ -68,7 +68,7 @@ fn jitter(survey: &Survey) -> Option<f64> {
         let between = (&sinogram.row(three[0]) + &sinogram.row(three[2])) / 2.0;
         let slope = (&between.slice(s![2..]) - &between.slice(s![..-2])) / 2.0;
         let slope = &slope - slope.mean()?;
-        let difference = &sinogram.slice(s![three[1], 1..-1]) - &between.slice(s![1..-1]);
+        let difference = &sinogram.slice(s![three[1], 1..=slope.len()]) - &between.slice(s![1..=slope.len()]);
         let contrast = slope.dot(&slope) + f32::MIN_POSITIVE;
         let offset = difference.dot(&slope) / contrast;
         offsets.push(offset);

@@ -15,7 +15,7 @@ pub use self::motion::{Measured, Motion};
 pub use self::opposites::Opposites;
 pub use self::pixels::{Pixels, Spots, Stripes, outlier_threshold};
 use crate::AlignmentFinder;
-use crate::consistency::{Consistency, LEVELS, is_full_turn};
+use crate::consistency::{Consistency, LEVELS, Pose, is_full_turn};
 use crate::projections::Projections;
 pub use crate::survey::Extent;
 
@@ -27,6 +27,7 @@ pub struct Symptoms {
     pub extent: Extent,
     /// The factor on the angles, if they cover another range than was said.
     pub stretch: Option<f64>,
+    pub is_full_turn: bool,
     /// How opposite views disagree, if they do.
     pub opposites: Option<Opposites>,
     pub motion: Motion,
@@ -60,8 +61,17 @@ pub fn examine(scan: &dyn Projections, known: &AlignmentFinder, cancel: &Cancel)
             (stretch, consistency, start, fit) = (Some(factor), stretched, other_start, other);
         }
     }
-    let opposites =
-        is_full_turn(&consistency.angles).then(|| opposites::compare(&consistency, &fit.pose)).flatten();
+    let compare = |pose: &Pose| {
+        is_full_turn(&consistency.angles).then(|| opposites::compare(&consistency, pose)).flatten()
+    };
+    let mut opposites = compare(&fit.pose);
+    // A drift takes up a part of a fan, which is measured better without.
+    if let Some(Opposites::Fan { .. }) = opposites
+        && let fan @ Some(Opposites::Fan { .. }) =
+            compare(&Pose { shifts: start.shifts.clone(), ..fit.pose.clone() })
+    {
+        opposites = fan;
+    }
     let motion = motion::judge(&consistency, &start, fit, scan.shape())?;
 
     let middle_row = (scan.shape()[0] - 1) as f64 / 2.0;
@@ -74,6 +84,7 @@ pub fn examine(scan: &dyn Projections, known: &AlignmentFinder, cancel: &Cancel)
         bad_views: survey.bad_views.clone(),
         extent: survey.extent.clone(),
         stretch,
+        is_full_turn: is_full_turn(&consistency.angles),
         opposites,
         motion,
         rows,

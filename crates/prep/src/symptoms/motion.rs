@@ -15,6 +15,8 @@ const LEAST_LEAN: f64 = 0.6;
 /// A tilt must be this many times its error, and jitter this many times that of one view.
 const TILT_ERRORS: f64 = 6.0;
 const JITTER_ERRORS: f64 = 1.5;
+/// In degrees. With less contrast than that, noise leads the fit astray by far more.
+const MAX_TILT_ERROR: f64 = 0.05;
 /// A drift must lower the cost by this much, and on a half turn leave no more than this share of the excess.
 const DRIFT_GAIN: f64 = 0.03;
 const DRIFT_LEAVES: f64 = 0.5;
@@ -84,7 +86,7 @@ pub(super) fn judge(
     let by_chance = 2.5 * (DRIFT_DEGREE as f64 / angles.len() as f64).sqrt();
     let is_large = (0..2).any(|way| sizes(&drift)[way] > LEAST_SHIFT.max(by_chance * jitter[way]));
     let only_tilt = Freedom { tilt: true, ..Freedom::default() };
-    let has_drift = is_large && consistency.shows_drift() && {
+    let has_drift = is_large && {
         let steady = Pose { shifts: difference(&free.pose.shifts, &drift), ..free.pose.clone() };
         let steady = consistency.fit(steady, only_tilt, &LEVELS[1..2])?.pose;
         let lines = consistency.lines(&free.pose, LEVELS[1]);
@@ -105,7 +107,10 @@ pub(super) fn judge(
         consistency.fit(still, only_tilt, &LEVELS[2..])?
     };
     let lean = (fit.pose.tilt - start.tilt).abs();
-    let is_tilted = lean * rows.max(columns) as f64 / 2.0 > LEAST_LEAN && lean > TILT_ERRORS * fit.tilt_error;
+    let is_tilted = lean * rows.max(columns) as f64 / 2.0 > LEAST_LEAN
+        && lean > TILT_ERRORS * fit.tilt_error
+        && fit.has_converged
+        && fit.tilt_error.to_degrees() < MAX_TILT_ERROR;
     let tilt = Measured { value: fit.pose.tilt.to_degrees(), error: fit.tilt_error.to_degrees() };
     let doubt = (!fit.has_converged).then(|| "it did not converge".into());
     Ok(Motion {

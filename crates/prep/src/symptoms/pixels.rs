@@ -21,7 +21,7 @@ const THRESHOLD_FACTOR: f32 = 1.6;
 const LEAST_THRESHOLD: f32 = 0.01;
 /// A spot is at least this much brighter than its neighbours, in transmission.
 const LEAST_SPOT: f32 = 0.15;
-const LEAST_SPOTS: usize = 4;
+const LEAST_SPOTS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stripes {
@@ -64,7 +64,7 @@ impl Bands {
         let top = |band: usize| first + ((2 * band + 1) * height - count * thickness) / (2 * count);
         let rows: Vec<usize> = (0..count).flat_map(|band| top(band)..top(band) + thickness).collect();
         let views: Vec<usize> = views.iter().copied().step_by(views.len().div_ceil(VIEWS)).collect();
-        let all = scan.reader(&rows, 1)?(&views)?;
+        let all = scan.read(&rows, 1, &views)?;
         Ok(Self {
             bands: all.axis_chunks_iter(Axis(0), thickness).map(|band| band.to_owned()).collect(),
             rows,

@@ -12,6 +12,7 @@ command's flags, with underscores.
 from . import _native, nabu
 from ._center import find_center
 from ._corrections import correct
+from ._doctor import Alignment, Diagnosis, Finding, Sweep, Trial, check, find_alignment, sweep
 from ._files import Summary, merge, reconstruct
 from ._fourier import Nufft, Projector, project
 from ._gpu import DeviceArray
@@ -23,17 +24,24 @@ from ._scan import Scan, read_scan
 __version__ = _native.VERSION
 
 __all__ = [
+    "Alignment",
     "DeviceArray",
+    "Diagnosis",
+    "Finding",
     "Nufft",
     "Projector",
     "Reconstructor",
     "Scan",
     "SinorayWarning",
     "Summary",
+    "Sweep",
+    "Trial",
     "backproject",
+    "check",
     "correct",
     "fbp",
     "filter_sinogram",
+    "find_alignment",
     "find_center",
     "free_plans",
     "merge",
@@ -41,4 +49,5 @@ __all__ = [
     "project",
     "read_scan",
     "reconstruct",
+    "sweep",
 ]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from . import _geometry, _native
 from ._arrays import Array, Input
-from ._notes import Listener, Silent
+from ._notes import Listener, OfEstimates, Silent
 from ._options import Finding, PathLike, encode, given
 from ._scan import Scan
 
@@ -35,6 +36,19 @@ def scan_angles(scan: Scan, angles: ArrayLike | None, options: dict[str, Any]) -
     return scan.angles
 
 
+def radians_of_scan(scan: Scan, angles: ArrayLike | None, options: dict[str, Any]) -> NDArray[Any] | None:
+    """The angles that a reconstruction will use, if they can be told."""
+    views = scan.sinograms.shape[1]
+    if angles is not None:
+        radians = np.asarray(_geometry.radians(angles, options.get("angle_unit")))
+        return radians if radians.shape == (views,) else None
+    if "range" in options:
+        return np.radians(
+            np.linspace(0, float(options["range"]), views, endpoint=bool(options.get("endpoint")))
+        )
+    return scan._angles
+
+
 def find_in_scan(scan: Scan, angles: ArrayLike | None, options: dict[str, Any], listener: Listener) -> float:
     """It is rounded as the command rounds it."""
     spacing = options | scan._crop()
@@ -46,15 +60,7 @@ def center_of_volume(scan: Scan, angles: ArrayLike | None, options: dict[str, An
     source = scan._whole_source()
     if source is None or scan._has_all_rows() or angles is not None or "range" in options:
         return find_in_scan(scan, angles, options, Silent())
-    return _native.find_center_of_file(source.path, source.encoded(slice(None)), CenterListener())
-
-
-class CenterListener(Listener):
-    """What else there is to say of the files was said when they were read."""
-
-    def warning(self, text: str, code: str) -> None:
-        if code in ("center-unsure", "axis-tilted"):
-            super().warning(text, code)
+    return _native.find_center_of_file(source.path, source.encoded(slice(None)), OfEstimates())
 
 
 def find_center(

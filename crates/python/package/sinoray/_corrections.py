@@ -54,7 +54,8 @@ def correct(
         darks: Likewise; their mean is used.
         **options: The corrections of ``sinoray recon``, such as ``bin=2``, ``outliers=0.04``,
             ``rings="vo"``, or ``paganin=100`` with ``energy="20keV"``, ``distance="10cm"`` and
-            ``pixel_size="1.3um"``.
+            ``pixel_size="1.3um"``. ``tilt`` turns about ``center``, or else about the middle column, and
+            ``shifts`` is a file or an array. :func:`find_alignment` estimates those.
     """
     if isinstance(raw, Scan):
         if flats is not None or darks is not None:

@@ -42,6 +42,8 @@ class Summary:
     #: Slices that an earlier run had finished.
     resumed: int
     seconds: float
+    #: The tilt that was undone.
+    tilt_degrees: float = 0.0
 
 
 def reconstruct(

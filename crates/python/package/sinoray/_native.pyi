@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -6,10 +7,11 @@ from numpy.typing import NDArray
 
 from ._arrays import Native
 from ._geometry import Extras
+from ._normalising import Origin
 from ._notes import Listener
-from ._options import PathLike
+from ._options import Encoded, PathLike
 
-_Options: TypeAlias = list[tuple[str, str]]
+_Options: TypeAlias = Encoded
 _Response: TypeAlias = list[complex] | None
 #: The memory that a plan holds after a call, on the host and on all its GPUs.
 _HeldBytes: TypeAlias = tuple[int, int]
@@ -89,7 +91,7 @@ class Correction:
         raw: Native,
         flats: list[Series],
         darks: list[Series],
-        exposures: list[float] | None,
+        origin: Origin,
         options: _Options,
         listener: Listener,
     ) -> None: ...
@@ -105,6 +107,9 @@ class GpuMemory:
 def bands(
     detector_shape: tuple[int, int, int], rows: list[int], options: _Options
 ) -> list[tuple[int, int, list[int]]]: ...
+def check(
+    input: PathLike, report: PathLike | None, config: PathLike | None, options: _Options, listener: Listener
+) -> dict[str, Any]: ...
 def command(arguments: list[str]) -> int: ...
 def find_center(
     sinograms: Native, angles: list[float] | None, options: _Options, listener: Listener
@@ -117,4 +122,12 @@ def option_table() -> list[OptionRow]: ...
 def read_dlpack(capsule: object) -> tuple[int, list[int], list[int] | None, tuple[int, int, int]]: ...
 def read_scan(input: PathLike, options: _Options, listener: Listener) -> dict[str, Any]: ...
 def reconstruct(input: PathLike, options: _Options, listener: Listener) -> dict[str, Any]: ...
+def settle(
+    sinograms: Native, angles: list[float] | None, options: _Options, listener: Listener
+) -> dict[str, Any]: ...
+def settle_file(input: PathLike, options: _Options, listener: Listener) -> dict[str, Any]: ...
+def sweep(
+    input: PathLike, name: str, values: list[str], options: _Options, listener: Listener
+) -> tuple[list[tuple[str, Path, float]], Path, Path]: ...
+def sweep_values(text: str) -> list[str]: ...
 def wait_for_writer(gpu: int, address: int, stream: int | None) -> None: ...

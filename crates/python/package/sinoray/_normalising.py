@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from . import _native
@@ -12,6 +13,16 @@ from ._options import encode
 
 #: Frames that were taken together, with their position counted in views.
 Series = Sequence[tuple[float, Array]]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of samples that come from a scan on disk."""
+
+    exposures: list[float] | None = None
+    angles: list[float] | None = None
+    #: If they are a band of the detector: its first row, and the detector's rows.
+    band: tuple[int, int] | None = None
 
 
 def reduced(series: Series, name: str, raw: Input) -> list[_native.Series]:
@@ -38,14 +49,14 @@ def correct_series(
     out: Array | None,
     options: dict[str, Any],
     listener: Listener,
-    exposures: list[float] | None = None,
+    origin: Origin | None = None,
 ) -> Array:
     stack = Input.real(raw, "the scan", options.pop("layout", None))
     correction = _native.Correction(
         stack.batch,
         reduced(flats, "flats", stack),
         reduced(darks, "darks", stack),
-        exposures,
+        origin or Origin(),
         encode(options),
         listener,
     )

@@ -67,6 +67,14 @@ class Recorder(Listener):
                 warn(text, code)
 
 
+class OfEstimates(Listener):
+    """For a scan that is read again. What else there is to say of its files has been said."""
+
+    def warning(self, text: str, code: str) -> None:
+        if code in ("center-unsure", "axis-tilted", "alignment-unsure"):
+            super().warning(text, code)
+
+
 class Silent(Listener):
     """For work that is done again, since what there was to say has been said."""
 

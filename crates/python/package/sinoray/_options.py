@@ -13,6 +13,8 @@ from . import _cufft, _native
 PathLike = str | os.PathLike[str]
 #: ``slice(10, 20)``, ``(10, 20)``, ``"10:20"`` or one index.
 Selection = slice | builtins.range | tuple[int | None, ...] | str | int
+#: Names with their texts, as the command line would give them. Shifts may be numbers.
+Encoded = list[tuple[str, str | tuple[tuple[float, float], ...]]]
 
 
 class Running(TypedDict, total=False):
@@ -80,11 +82,11 @@ class Projecting(Budgets, Angles, Scale, Shifts, total=False):
     width: int | None
 
 
-class Correcting(Budgets, Layout, Scale, total=False):
+class Cleaning(Budgets, Layout, Scale, total=False):
     values: Literal["counts", "transmission", "attenuation"] | None
     bin: int | None
     air: Selection | None
-    outliers: float | None
+    outliers: float | Literal["auto"] | None
     outlier_size: int | None
     rings: Literal["none", "vo", "munch", "double-flat"] | None
     vo: Sequence[float] | str | None
@@ -96,9 +98,15 @@ class Correcting(Budgets, Layout, Scale, total=False):
     distance: str | None
     unsharp: Sequence[float] | str | None
     smooth: float | None
+    tilt: float | Literal["auto"] | None
+    shifts: PathLike | ArrayLike | None
 
 
-class ScanReconstructing(Reconstructing, Correcting, total=False):
+class Correcting(Cleaning, total=False):
+    center: float | Literal["auto"] | None
+
+
+class ScanReconstructing(Reconstructing, Cleaning, total=False):
     pass
 
 
@@ -134,9 +142,14 @@ class Finding(Sources, total=False):
     values: Literal["counts", "transmission", "attenuation"] | None
 
 
+class Aligning(Finding, total=False):
+    center: float | None
+    tilt: float | Literal["auto"] | None
+    shifts: PathLike | ArrayLike | None
+
+
 class FileToFile(Sources, Correcting, Planning, total=False):
     angles: PathLike | None
-    center: float | Literal["auto"] | None
     shard: tuple[int, int] | str | None
     strict: bool | None
     scratch: PathLike | None
@@ -144,6 +157,7 @@ class FileToFile(Sources, Correcting, Planning, total=False):
     window: tuple[float, float] | str | None
     parts: bool | None
     preview: PathLike | None
+    save_shifts: PathLike | None
     overwrite: bool | None
     resume: bool | None
 
@@ -203,11 +217,25 @@ def text_of(name: str, value: Any) -> str:
     return as_text(value, TABLE[name].separator)
 
 
-def encode(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def shift_pairs(shifts: ArrayLike) -> tuple[tuple[float, float], ...]:
+    array = np.asarray(shifts, dtype=float)
+    if array.ndim == 1:
+        array = np.stack([array, np.zeros_like(array)], axis=1)
+    if array.ndim != 2 or array.shape[1] != 2:
+        raise ValueError(
+            f"expected shifts of shape (views,) or (views, 2), but they have shape {array.shape}"
+        )
+    return tuple((across, down) for across, down in array.tolist())
+
+
+def encode(options: Mapping[str, Any]) -> Encoded:
     """Every call that may need cuFFT comes through here first."""
     chosen = {name: value for name, value in options.items() if value is not None}
     if chosen.get("backend") != "cpu":
         _cufft.load_from_wheel()
-    texts = [(name, text_of(name, value)) for name, value in chosen.items()]
+    texts: Encoded = []
+    if not isinstance(chosen.get("shifts", ""), str | bytes | os.PathLike):
+        texts.append(("shifts", shift_pairs(chosen.pop("shifts"))))
+    texts += [(name, text_of(name, value)) for name, value in chosen.items()]
     # To skip none of the flats is the same as not to say.
     return [(name, text) for name, text in texts if text or not name.startswith("skip_")]

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _geometry, _native
 from ._arrays import Array, Input, check_layout, small
-from ._center import center_of_volume, find_in, scan_angles
+from ._center import center_of_volume, find_in, radians_of_scan, scan_angles
 from ._gpu import DeviceArray
 from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
-from ._options import Correcting, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
+from ._options import Cleaning, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
 from ._per_process import PerProcess
 from ._scan import Scan
 from ._types import Floats, OnHost, Other, Out
@@ -206,8 +206,11 @@ def fbp(
     finds_center = isinstance(center, str) and center == "auto"
     if isinstance(sinogram, Scan):
         chosen = given(options, ScanReconstructing)
-        stack = Input.real(sinogram.correct(**only(chosen, Correcting)), "the scan")
-        if finds_center or center is None:
+        own_angles = radians_of_scan(sinogram, angles, chosen)
+        settled = sinogram._settled(only(chosen, Cleaning) | {"center": center}, own_angles)
+        stack = Input.real(sinogram._correct(settled, own_angles, None), "the scan")
+        center = settled["center"]
+        if center is None or isinstance(center, str):
             center = center_of_volume(sinogram, angles, chosen)
         angles = scan_angles(sinogram, angles, chosen)
         # The plan is told of the raw detector and the binning, as the command's is.

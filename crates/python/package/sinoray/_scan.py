@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, Input
-from ._normalising import Series, correct_series
-from ._notes import Listener, Silent
-from ._options import TABLE, Correcting, PathLike, Reading, encode, given
+from ._normalising import Origin, Series, correct_series
+from ._notes import Listener, OfEstimates, Silent
+from ._options import TABLE, Correcting, Encoded, PathLike, Reading, encode, given
 from ._types import Floats, Out
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Source:
     #: Rows, views and columns of all of it.
     shape: tuple[int, int, int]
 
-    def encoded(self, rows: slice) -> list[tuple[str, str]]:
+    def encoded(self, rows: slice) -> Encoded:
         return encode(self.options | {"rows": rows, "backend": "cpu"})
 
 
@@ -90,17 +90,44 @@ class Scan:
 
         Flats or darks from before and after the scan are interpolated. If only some rows were read,
         those around them that binning or a step needs are read too, so that the result is the command's.
+        A tilt turns about ``center``, which by default is found.
         """
-        chosen = self._set_up() | given(options, Correcting) | {"layout": None}
+        return self._correct(self._settled(given(options, Correcting), self._angles), self._angles, out)
+
+    def _settled(self, options: dict[str, Any], angles: NDArray[Any] | None) -> dict[str, Any]:
+        """The options with numbers for what they leave to the scan. With a tilt or shifts, the centre has one too."""
+        wanted = {name: options[name] for name in ("tilt", "shifts", "center") if name in options}
+        is_part = not self._has_all_rows()
+        if options.get("outliers") == "auto" and is_part:
+            wanted["outliers"] = "auto"
+        if not wanted.keys() - {"center"}:
+            return options
+        source = self._whole_source()
+        shifts = wanted.get("shifts")
+        # The files have the stored translations, and the views that were left out.
+        needs_files = isinstance(shifts, str | os.PathLike) and shifts != "auto"
+        if source and (is_part or needs_files) and angles is self._angles:
+            everything = source.options | wanted | {"rows": slice(None), "backend": "cpu"}
+            return options | _native.settle_file(source.path, encode(everything), OfEstimates())
+        if is_part:
+            raise ValueError("to align some rows of a scan, give its angles or range to read_scan")
+        radians = (self.angles if angles is None else angles).tolist()
+        settings = encode(wanted | self._crop() | {"backend": "cpu"})
+        return options | _native.settle(self._normalised(Silent()).batch, radians, settings, Listener())
+
+    def _correct(self, settled: dict[str, Any], angles: NDArray[Any] | None, out: Array | None) -> Array:
+        chosen = self._set_up() | settled | self._crop() | {"layout": None}
+        origin = Origin(angles=None if angles is None else angles.tolist())
         source = None if self._has_all_rows() else self._whole_source()
         bands = _native.bands(source.shape, source.rows, encode(chosen)) if source else []
         if source is None or not bands:
-            return self._corrected(chosen, out, Listener())
+            return self._corrected(chosen, out, Listener(), origin)
 
         parts: list[Floats] = []
         for start, end, slices in bands:
             band = self._with_rows(source, start, end)
-            parts.append(band._corrected(chosen, None, Silent() if parts else Listener())[slices])
+            placed = replace(origin, band=(start, source.shape[0]))
+            parts.append(band._corrected(chosen, None, Silent() if parts else Listener(), placed)[slices])
         sinograms = np.concatenate(parts)
         # A correction that does nothing copies to wherever out is.
         return sinograms if out is None else correct_series(sinograms, [], [], out, {}, Silent())
@@ -121,18 +148,20 @@ class Scan:
         """The option that tells work on the samples where a centre counts from."""
         return {"columns": (self.first_column, self.first_column + self.sinograms.shape[-1])}
 
-    def _corrected(self, options: dict[str, Any], out: Array | None, listener: Listener) -> Array:
+    def _corrected(
+        self, options: dict[str, Any], out: Array | None, listener: Listener, origin: Origin | None = None
+    ) -> Array:
         if options.get("values", self.values) is None:
             raise ValueError(
                 "values: the scan has no flats; say whether it holds transmission or attenuation"
             )
         if options.get("values") != "counts":
-            return correct_series(self.sinograms, [], [], out, dict(options), listener)
+            return correct_series(self.sinograms, [], [], out, dict(options), listener, origin)
         flats = self._flat_series or [
             (0.0, np.full(self.projections.shape[1:], self._open_beam(listener), np.float32))
         ]
-        darks = self._dark_series
-        return correct_series(self.sinograms, flats, darks, out, dict(options), listener, self._exposures)
+        origin = replace(origin or Origin(), exposures=self._exposures)
+        return correct_series(self.sinograms, flats, self._dark_series, out, dict(options), listener, origin)
 
     def _open_beam(self, listener: Listener) -> float:
         """The level that stands in for flats. It is that of the whole detector's middle row."""

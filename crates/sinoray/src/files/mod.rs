@@ -28,11 +28,11 @@ pub use sinoray_io::{
 };
 
 pub use self::project::{Projected, Projection, project};
-pub use self::simulate::Simulation;
-pub use crate::open::{OpenScan, Summary};
+pub use self::simulate::{Flaws, Simulation};
+pub use crate::open::{CheckFiles, Confidence, Diagnosis, Finding, OpenScan, Summary, Sweep, Trial};
 #[doc(hidden)]
 pub use crate::options::{Call, ValueKind};
-pub use crate::options::{Center, Flag, Gpus, Options, PixelSize, Rings, Section, Shard};
+pub use crate::options::{Center, Flag, Gpus, Options, PixelSize, Rings, Section, Shard, Shifts, Tilt};
 use crate::recipe::{OutputRecipe, Running};
 pub use crate::watcher::{Event, Watcher};
 use crate::{CenterEstimate, Result};
@@ -66,6 +66,36 @@ pub fn try_centers(
 ) -> Result<PathBuf> {
     let options = options.for_call(Call::Center);
     OpenScan::open(input, &options, watcher)?.try_centers(centers, &options, watcher)
+}
+
+/// Opens a scan for [`OpenScan::check`].
+pub fn check(
+    input: &Path,
+    options: &Options,
+    files: &CheckFiles,
+    watcher: &mut Watcher<'_>,
+) -> Result<Diagnosis> {
+    let running = Running::resolve(options)?;
+    std::thread::scope(|scope| {
+        // Only the report has slices.
+        if files.report.is_some() {
+            running.start_cuda(scope);
+        }
+        OpenScan::open(input, options, watcher)?.check(options, files, watcher)
+    })
+}
+
+/// Opens a scan for [`OpenScan::sweep`].
+pub fn sweep(
+    input: &Path,
+    name: &str,
+    values: &[String],
+    options: &Options,
+    watcher: &mut Watcher<'_>,
+) -> Result<Sweep> {
+    // The scan may not open without the option, as one without angles needs its range.
+    let first = values.first().map_or(Ok(options.clone()), |value| options.with(name, value))?;
+    OpenScan::open(input, &first, watcher)?.sweep(name, values, options, watcher)
 }
 
 /// Checks that the shards of `output` are complete and agree, and joins them. HDF5 gets a virtual

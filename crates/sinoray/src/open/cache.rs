@@ -8,8 +8,9 @@ use sinoray_core::sync::lock;
 use sinoray_io::Sinograms;
 
 use super::setup::Setup;
-use crate::recipe::{PrepareRecipe, Recipe, Running};
-use crate::{CenterEstimate, Correction, Plan, Result};
+use crate::estimates::{Estimates, FoundCenter, Memo};
+use crate::recipe::{AlignRecipe, PrepareRecipe, Recipe, Running};
+use crate::{Correction, Plan, Result};
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -39,15 +40,21 @@ struct KeptPlan {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    pub center: OnceLock<CenterEstimate>,
+    pub center: Memo<Option<AlignRecipe>, FoundCenter>,
+    pub estimates: Estimates,
     pub open_beam: OnceLock<f32>,
     /// Each with its size, the one that was used longest ago first.
-    items: Mutex<VecDeque<(Item, u64)>>,
+    items: Arc<Mutex<VecDeque<(Item, u64)>>>,
     /// Only one, since it may hold most of a GPU.
     plan: Mutex<Option<KeptPlan>>,
 }
 
 impl Cache {
+    /// The cache of the same samples at other angles. The two share their items.
+    pub fn for_other_angles(&self) -> Self {
+        Self { items: Arc::clone(&self.items), open_beam: self.open_beam.clone(), ..Self::default() }
+    }
+
     /// What `pick` makes of the first item that it accepts, which then counts as just used.
     pub fn find<R>(&self, pick: impl Fn(&Item) -> Option<R>) -> Option<R> {
         let mut items = lock(&self.items);

@@ -182,7 +182,7 @@ impl<'a> Feed<'a> {
             _ => run.iter().map(|slice| slice - slices[0]).collect(),
         };
         Ok(Slab {
-            correction: setup.needs_correction().then(|| setup.recipe.prepare.complete(plain)),
+            correction: setup.needs_correction().then(|| setup.recipe.prepare.complete_from(rows[0], plain)),
             own,
             rows,
         })

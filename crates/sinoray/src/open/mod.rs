@@ -2,12 +2,16 @@
 
 mod cache;
 mod center;
+mod check;
 mod feed;
 mod gather;
+mod projections;
 mod references;
+mod saved_shifts;
 mod setup;
 mod slices;
 mod summary;
+mod sweep;
 mod trials;
 mod window;
 mod write;
@@ -16,26 +20,30 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use ndarray::Array3;
-use sinoray_io::Scan;
+use sinoray_core::{Remark, WarningCode};
+use sinoray_io::{Scan, ScanOptions, Selection};
 
 use self::cache::Cache;
+pub use self::check::{CheckFiles, Confidence, Diagnosis, Finding};
+use self::saved_shifts::SavedShifts;
 use self::setup::Setup;
 pub use self::summary::Summary;
+pub use self::sweep::{Sweep, Trial};
 pub(crate) use self::write::VolumeSink;
-use crate::options::{Call, Options, Section};
-use crate::recipe::{OutputRecipe, Recipe, Running, ScanFacts, explain_budget};
+use crate::options::{Call, Center, Options, Section, Shifts, Tilt};
+use crate::recipe::{OutputRecipe, Running, explain_budget};
 use crate::watcher::Watcher;
-use crate::{CenterEstimate, Result, checks};
+use crate::{AlignmentEstimate, CenterEstimate, Result, checks};
 
 /// A scan that is opened once and then reconstructed any number of times, with other options each time.
 ///
-/// It keeps the axis that it found, unpacked rows, reduced flats and darks, corrected sinograms and
+/// It keeps the axis and the alignment that it found, unpacked rows, reduced flats and darks, corrected sinograms and
 /// its last plan. They share a quarter of `memory`, and what was used longest ago goes first. Threads may
 /// share it, and [`slices`](Self::slices) does not wait for a [`write`](Self::write).
 ///
 /// Where a call leaves out an option of [`Section::Input`] or [`Section::Running`], the one that the
 /// scan was opened with applies. A call that changes one of [`Options::for_scan`] opens the scan
-/// again for itself, and so keeps nothing.
+/// again for itself, and so keeps nothing unless only the angles changed.
 ///
 /// ```no_run
 /// use sinoray::files::{OpenScan, Options, Watcher};
@@ -75,7 +83,7 @@ impl OpenScan {
         let scan = running
             .with_threads(|| Scan::open(input, &for_scan))
             .map_err(|error| explain_budget(error, running.memory.unwrap_or(u64::MAX)))?;
-        watcher.remarks(&scan.remarks());
+        watcher.remarks(&remarks_of(&scan, options));
         let opened_with = options.only(|flag| matches!(flag.section, Section::Input | Section::Running));
         Ok(Self { input: input.into(), scan, opened_with, cache: Cache::default() })
     }
@@ -88,11 +96,45 @@ impl OpenScan {
     /// Finds the column of the rotation axis, in unbinned pixels. It looks at the chosen `rows`. A
     /// reconstruction that finds its own centre looks at all rows, so that no slice depends on the others.
     pub fn find_center(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<CenterEstimate> {
-        self.run(&self.complete(options).for_call(Call::Center), watcher, |setup, watcher| {
+        let options = self.complete(options).for_call(Call::Center);
+        self.run_unplaced(&options, watcher, |setup, _, watcher| {
             let estimate = center::of_chosen_rows(setup, watcher)?;
             setup.warn_of_center(estimate.center, watcher);
             setup.check_strict(watcher)?;
+            if let Some(path) = &options.save_shifts {
+                let shifts = setup.recipe.prepare.shifts().unwrap_or_default();
+                SavedShifts::of(shifts, setup, path, options.overwrite == Some(true))?.write()?;
+            }
             Ok(estimate)
+        })
+    }
+
+    /// The centre, the tilt and the shifts that a reconstruction with these options would use. Set `tilt` or
+    /// `shifts` to `auto` to have them estimated. There are shifts for each view that is used.
+    pub fn find_alignment(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<AlignmentEstimate> {
+        self.run(&self.complete(options), watcher, |setup, watcher| {
+            let prepare = &setup.recipe.prepare;
+            let shifts = prepare.shifts().map_or(vec![[0.0; 2]; setup.angles().len()], Vec::from);
+            let mut estimate = AlignmentEstimate::new(
+                center::given_or_found(setup, watcher)?,
+                prepare.tilt_degrees(),
+                shifts,
+            );
+            let is_of_estimates =
+                |code| matches!(code, WarningCode::AlignmentUnsure | WarningCode::CenterUnsure);
+            let doubt = watcher.doubts.iter().find(|doubt| doubt.code.is_some_and(is_of_estimates));
+            estimate.doubt = doubt.map(|doubt| watcher.spelling.apply(&doubt.text));
+            Ok(estimate)
+        })
+    }
+
+    /// The options with numbers for what they leave to the scan, the centre too.
+    #[doc(hidden)]
+    pub fn settle(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Options> {
+        self.run_unplaced(&self.complete(options), watcher, |setup, settled, watcher| {
+            let mut settled = settled.clone();
+            settled.center = Some(Center::At(center::given_or_found(setup, watcher)?));
+            Ok(settled)
         })
     }
 
@@ -128,8 +170,11 @@ impl OpenScan {
     ) -> Result<PathBuf> {
         let mut options = self.complete(options).for_call(Call::Center);
         let output = OutputRecipe::resolve(&options, "trials")?;
-        let row = self.run(&options, watcher, |setup, _| Ok(setup.middle_row()))?;
-        options.rows = Some((row..row + 1).into());
+        options.rows = Some(self.middle_row(&options, watcher)?);
+        if options.tilt.is_some() {
+            // One resampling serves all trials.
+            options.center = centers.get(centers.len() / 2).copied().map(Center::At);
+        }
         self.run(&options, watcher, |setup, watcher| trials::write(setup, centers, &output, watcher))
     }
 
@@ -138,24 +183,85 @@ impl OpenScan {
         options.clone().or(self.opened_with.clone())
     }
 
-    /// Resolves the options, and runs `work` with what they come to.
+    /// The middle one of the chosen rows.
+    fn middle_row(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Selection> {
+        self.run(&options.as_recorded(), watcher, |setup, _| {
+            Ok((setup.middle_row()..setup.middle_row() + 1).into())
+        })
+    }
+
+    /// The scan as these options read it, if that is not as it was opened.
+    fn reopened(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Option<Self>> {
+        let [wanted, own] = [options, &self.opened_with].map(Options::for_scan);
+        if wanted == own {
+            return Ok(None);
+        }
+        let mut other = Self::open(&self.input, options, watcher)?;
+        if without_angles(wanted) == without_angles(own) {
+            other.cache = self.cache.for_other_angles();
+        }
+        Ok(Some(other))
+    }
+
+    /// Settles and resolves the options, and runs `work` with what they come to.
     fn run<R: Send>(
         &self,
         options: &Options,
         watcher: &mut Watcher<'_>,
         work: impl FnOnce(&Setup<'_>, &mut Watcher<'_>) -> Result<R> + Send,
     ) -> Result<R> {
-        if options.for_scan() != self.opened_with.for_scan() {
-            return Self::open(&self.input, options, watcher)?.run(options, watcher, work);
+        self.run_unplaced(options, watcher, |setup, settled, watcher| {
+            let placed = placed(setup, settled, watcher)?;
+            if placed.center == settled.center {
+                return work(setup, watcher);
+            }
+            work(&setup.with(&placed)?, watcher)
+        })
+    }
+
+    /// The same, but a tilt may yet lack the centre to turn about. `work` gets the settled options too.
+    fn run_unplaced<R: Send>(
+        &self,
+        options: &Options,
+        watcher: &mut Watcher<'_>,
+        work: impl FnOnce(&Setup<'_>, &Options, &mut Watcher<'_>) -> Result<R> + Send,
+    ) -> Result<R> {
+        if let Some(other) = self.reopened(options, watcher)? {
+            return other.run_unplaced(options, watcher, work);
         }
         // What was said when the scan was opened counts for each call.
-        watcher.start_call(options.remarks().iter().chain(&self.scan.remarks()));
-        let running = Running::resolve(options)?;
-        let recipe = Recipe::resolve(options, &ScanFacts::of_scan(&self.scan)?)?;
-        let setup = Setup::new(&self.input, &self.scan, &self.cache, recipe, running)?;
-        setup
-            .running
-            .with_threads(|| work(&setup, watcher))
-            .map_err(|error| explain_budget(error, setup.memory))
+        watcher.start_call(options.remarks().iter().chain(&remarks_of(&self.scan, options)));
+        options.check_rules()?;
+        let mut recorded = Setup::new(self, &options.as_recorded(), &watcher.cancel)?;
+        if let Some(Shifts::File(path)) = &options.shifts {
+            recorded.inputs.push(path.clone());
+        }
+        recorded.running.with_threads(|| {
+            let settled = recorded.subject().settle(options, &self.cache.estimates, watcher)?;
+            let setup = recorded.with(&settled)?;
+            work(&setup, &settled, watcher).map_err(|error| explain_budget(error, setup.memory))
+        })
     }
+}
+
+/// Settled options with the centre that their tilt turns about.
+fn placed(setup: &Setup<'_>, settled: &Options, watcher: &mut Watcher<'_>) -> Result<Options> {
+    let mut placed = settled.clone();
+    if matches!(settled.tilt, Some(Tilt::Degrees(degrees)) if degrees != 0.0) {
+        placed.center = Some(Center::At(center::given_or_found(setup, watcher)?));
+    }
+    Ok(placed)
+}
+
+fn remarks_of(scan: &Scan, options: &Options) -> Vec<Remark> {
+    if options.shifts.is_some() { scan.remarks_with_shifts() } else { scan.remarks() }
+}
+
+fn without_angles(mut options: ScanOptions) -> ScanOptions {
+    options.range = None;
+    options.endpoint = false;
+    options.angles = None;
+    options.angle_unit = None;
+    options.angle_column = None;
+    options
 }

@@ -1,18 +1,20 @@
 //! One call on an open scan: its recipe, its slices and its memory.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use sinoray_io::{Description, Scan, Values};
 
+use super::OpenScan;
 use super::cache::Cache;
-use crate::recipe::{Recipe, Running};
+use crate::options::Options;
+use crate::recipe::{Recipe, Running, ScanFacts};
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
-use crate::{Correction, Error, Geometry, NonFinite, Plan, PlanBuilder, Resources, Result, checks};
+use crate::{Cancel, Correction, Error, Geometry, NonFinite, Plan, PlanBuilder, Resources, Result, checks};
 
 pub(super) struct Setup<'a> {
-    pub input: &'a Path,
+    pub open: &'a OpenScan,
     pub scan: &'a Scan,
     pub cache: &'a Cache,
     pub recipe: Recipe,
@@ -24,16 +26,17 @@ pub(super) struct Setup<'a> {
     pub slices: Vec<usize>,
     /// The budget for host memory.
     pub memory: u64,
+    /// The files that no output may replace.
+    pub inputs: Vec<PathBuf>,
+    pub cancel: Cancel,
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(
-        input: &'a Path,
-        scan: &'a Scan,
-        cache: &'a Cache,
-        recipe: Recipe,
-        running: Running,
-    ) -> Result<Self> {
+    /// The options must be settled.
+    pub fn new(open: &'a OpenScan, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let OpenScan { scan, cache, .. } = open;
+        let running = Running::resolve(options)?;
+        let recipe = Recipe::resolve(options, &ScanFacts::of_scan(scan)?)?;
         let detector_rows = recipe.input.shape[0];
         let rows = RowMap::new(detector_rows, Some(&recipe.prepare.complete(Correction::attenuation())));
         let whole = rows.slices_of(&recipe.rows.indices(detector_rows));
@@ -50,7 +53,24 @@ impl<'a> Setup<'a> {
         let margin_bytes = 24 * rows.margin() * recipe.prepare.bin * views * columns;
         let memory =
             running.memory_budget(recipe.grid.size.unwrap_or(2 * columns), views, margin_bytes as u64);
-        Ok(Self { input, scan, cache, recipe, running, rows, whole, slices, memory })
+        Ok(Self {
+            open,
+            scan,
+            cache,
+            recipe,
+            running,
+            rows,
+            whole,
+            slices,
+            memory,
+            inputs: scan.files().to_vec(),
+            cancel: cancel.clone(),
+        })
+    }
+
+    /// The same call with other settled options, which must read the scan alike.
+    pub fn with(&self, options: &Options) -> Result<Self> {
+        Ok(Self { inputs: self.inputs.clone(), ..Self::new(self.open, options, &self.cancel)? })
     }
 
     pub fn middle_column(&self) -> f64 {
@@ -81,8 +101,8 @@ impl<'a> Setup<'a> {
 
     /// With `strict`, fails if the call has met a doubt that bears on the values.
     pub fn check_strict(&self, watcher: &Watcher<'_>) -> Result<()> {
-        match watcher.first_doubt.as_ref().filter(|_| self.running.strict) {
-            Some(doubt) => Err(Error::Doubt(doubt.clone())),
+        match watcher.first_doubt().filter(|_| self.running.strict) {
+            Some(doubt) => Err(Error::Doubt(doubt)),
             None => Ok(()),
         }
     }
@@ -148,7 +168,7 @@ impl<'a> Setup<'a> {
 
         let shown = |path: Option<&Path>| json!(path.map(|path| path.display().to_string()));
         let run = [
-            ("input", shown(Some(self.input))),
+            ("input", shown(Some(&self.open.input))),
             ("input_format", json!(self.scan.format())),
             ("angles", shown(recipe.input.angle_file.as_deref())),
             ("flats", shown(recipe.input.flats.source.as_deref())),

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ndarray::{Array2, Array3};
+use ndarray::{Array2, Array3, s};
 use sinoray_core::memory;
+use sinoray_prep::projections::Projections;
 
 use super::cache::Item;
 use super::feed::Feed;
@@ -24,9 +25,7 @@ pub(super) fn reconstruct(
         return streamed(setup, center, workplace, watcher);
     }
     let sinograms = corrected(setup, workplace, watcher)?;
-    let resources = setup.running.resources().host_memory(setup.memory - setup.cache_budget());
-    let build = || setup.plan(setup.recipe.geometry(center)?, resources).build();
-    let plan = setup.cache.plan(&setup.recipe, &setup.running, center, build)?;
+    let plan = kept_plan(setup, center)?;
     let mut slices = new_slices(setup, &plan)?;
     // A shard beyond the last slice has none.
     if !sinograms.is_empty() {
@@ -34,6 +33,28 @@ pub(super) fn reconstruct(
         plan.stream(&Corrected(&sinograms), &MemorySink::new(slices.outer_iter_mut().enumerate()), job)?;
     }
     Ok((slices, plan))
+}
+
+/// The setup's first slice, and half of the difference between those of its even and its odd views.
+pub(super) fn with_halves(
+    setup: &Setup<'_>,
+    center: f64,
+    workplace: &Path,
+    watcher: &mut Watcher<'_>,
+) -> Result<(Arc<Plan>, [Array2<f32>; 2])> {
+    setup.check_room(3 * setup.sinogram_bytes())?;
+    let sinogram = corrected(setup, workplace, watcher)?.swap_remove(0);
+    let mut alternating = Array2::clone(&sinogram);
+    alternating.slice_mut(s![1..;2, ..]).mapv_inplace(|value| -value);
+    let plan = kept_plan(setup, center)?;
+    let slices = [plan.slice(&*sinogram)?, plan.slice(&alternating)?];
+    Ok((plan, slices))
+}
+
+fn kept_plan(setup: &Setup<'_>, center: f64) -> Result<Arc<Plan>> {
+    let resources = setup.running.resources().host_memory(setup.memory - setup.cache_budget());
+    let build = || setup.plan(setup.recipe.geometry(center)?, resources).build();
+    setup.cache.plan(&setup.recipe, &setup.running, center, build)
 }
 
 fn new_slices(setup: &Setup<'_>, plan: &Plan) -> Result<Array3<f32>> {

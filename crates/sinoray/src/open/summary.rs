@@ -11,6 +11,8 @@ use crate::{Backend, Method, Plan, Report, Unit};
 pub struct Summary {
     /// The column of the rotation axis, in unbinned pixels.
     pub center: f64,
+    /// The tilt that was undone.
+    pub tilt_degrees: f64,
     /// Slices, rows and columns. A shard counts only its own slices, and may have none.
     pub shape: [usize; 3],
     /// Which shard it was, and of how many.
@@ -42,6 +44,7 @@ impl Summary {
     pub(super) fn planned(setup: &Setup<'_>, plan: &Plan, center: f64, description: &Description) -> Self {
         Self {
             center,
+            tilt_degrees: setup.recipe.prepare.tilt_degrees(),
             shape: description.shape,
             shard: setup.running.shard.map(|part| [part.index(), part.count()]),
             unit: plan.geometry().unit(),

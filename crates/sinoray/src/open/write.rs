@@ -10,6 +10,7 @@ use sinoray_io::{
 };
 
 use super::feed::{Feed, Slab};
+use super::saved_shifts::SavedShifts;
 use super::setup::Setup;
 use super::window::WindowSample;
 use super::{Summary, center};
@@ -26,6 +27,7 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
         return idle_shard(setup, watcher);
     }
     let preview = preview_of(setup, output);
+    let saved_shifts = SavedShifts::claim(setup, output)?;
     let destination = claim(setup, output, preview)?;
     // A volume gets all the GPU's memory, and of the host's what the cache leaves.
     setup.cache.drop_plan();
@@ -41,7 +43,7 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
         let lists = [&setup.slices[..], &sample.spread, &sample.dense];
         let feed = Feed::new(setup, &lists, memory, 0, destination.workplace(), watcher)?;
         let first_slab = feed.slab(feed.runs(&setup.slices)[0], Some(watcher))?;
-        Ok((sample, feed, first_slab, center::given_or_found(setup, watcher)?))
+        Ok((sample, feed, first_slab, center::to_go_on_with(setup, destination.earlier_center(), watcher)?))
     })?;
     let builder = feed.plan(setup.recipe.geometry(center)?);
     setup.tell_of_faster_method(&builder, watcher)?;
@@ -62,7 +64,9 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
         description.run.insert("kernel".into(), kernel.name().into());
     }
 
-    let writer = match destination.open(description)? {
+    let opened = destination.open(description)?;
+    saved_shifts.write()?;
+    let writer = match opened {
         Opened::Writer(writer) => writer,
         Opened::Complete(description) => {
             tell_of_complete(setup, &output.path, preview, watcher);
@@ -178,7 +182,7 @@ fn preview_of<'a>(setup: &Setup<'_>, output: &'a OutputRecipe) -> Option<Preview
 }
 
 fn claim(setup: &Setup<'_>, output: &OutputRecipe, preview: Option<Preview<'_>>) -> Result<Destination> {
-    let inputs = setup.scan.files();
+    let inputs = &setup.inputs;
     let destination = match setup.running.shard {
         Some(part) => Destination::claim_shard(&output.path, part, output.existing, inputs)?,
         None => Destination::claim(&output.path, output.existing, inputs)?,

@@ -7,11 +7,10 @@ use sinoray_core::{Remark, WarningCode};
 use sinoray_io::text::{self, excerpt};
 use toml::{Table, Value};
 
-use super::table::is_none;
 use super::{Flag, Options, TABLE};
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 
 /// What reading a file left to say. It travels with the options, so that whoever uses them says it.
@@ -39,7 +38,7 @@ impl Options {
         let mut options = parse(&text::read(path, MAX_BYTES)?).map_err(|cause| Error::file(path, cause))?;
         let folder = path.parent().unwrap_or(Path::new(""));
         for flag in TABLE.iter() {
-            if let Some(Some(place)) = options.path_mut(flag.field).filter(|place| !is_none(place)) {
+            if let Some(place) = options.file_mut(flag.field) {
                 *place = folder.join(&place);
             }
         }

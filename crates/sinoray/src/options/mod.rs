@@ -3,6 +3,7 @@
 
 mod config;
 mod flag;
+mod setting;
 mod table;
 mod values;
 
@@ -14,10 +15,13 @@ use sinoray_io::{Metadata, ScanOptions};
 pub use self::flag::{Call, Flag, Section, ValueKind};
 pub use self::table::Options;
 use self::table::TABLE;
-pub use self::values::{Center, Gpus, PixelSize, Rings, Shard};
+pub use self::values::{Center, Gpus, PixelSize, Rings, Shard, Shifts, Tilt};
 use crate::{Error, Result};
 
 impl Options {
+    /// The value of [`outliers`](Self::outliers) that has the threshold found from the scan's noise.
+    pub const AUTO_OUTLIERS: f64 = f64::NEG_INFINITY;
+
     /// Every option.
     pub fn flags() -> Vec<Flag> {
         TABLE.clone()
@@ -52,6 +56,13 @@ impl Options {
         merged
     }
 
+    /// These options with one set from text, and without those that cannot go with it.
+    pub(crate) fn with(&self, name: &str, text: &str) -> Result<Self> {
+        let mut changed = Self::default();
+        changed.set(name, text)?;
+        Ok(changed.or(self.clone()))
+    }
+
     /// Refuses an option that is given without another that it needs.
     pub(crate) fn check_rules(&self) -> Result<()> {
         for flag in TABLE.iter().filter(|flag| self.is_set(flag.field)) {
@@ -82,9 +93,9 @@ impl Options {
     /// [`set`](Self::set) for text from the operating system: a path need not be valid Unicode.
     #[doc(hidden)]
     pub fn set_os(&mut self, name: &str, text: &OsStr) -> Result<()> {
-        match (text.to_str(), self.path_mut(&name.replace('-', "_"))) {
-            (None, Some(path)) => *path = Some(text.into()),
-            _ => self.set(name, &text.to_string_lossy())?,
+        self.set(name, &text.to_string_lossy())?;
+        if let Some(file) = self.file_mut(&name.replace('-', "_")) {
+            *file = text.into();
         }
         Ok(())
     }

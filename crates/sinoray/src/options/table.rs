@@ -9,8 +9,9 @@ use sinoray_io::{AngleUnit, Flip, Selection, Values};
 
 use super::config::ConfigRemarks;
 use super::flag::Rule;
-use super::values::{self, named};
-use super::{Call, Center, Flag, Gpus, PixelSize, Rings, Section, Shard, ValueKind};
+use super::setting::Setting;
+use super::values::{self, MayBeFile, named};
+use super::{Call, Center, Flag, Gpus, PixelSize, Rings, Section, Shard, Shifts, Tilt, ValueKind};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 // Who takes an option, beside `recon`, which takes them all.
@@ -28,13 +29,13 @@ const RECONSTRUCTOR: &[Call] = &[Call::Reconstructor];
 const PROJECTOR: &[Call] = &[Call::Projector];
 const NUFFT: &[Call] = &[Call::Nufft];
 
-/// A field, if its kind is `Path`.
+/// The first expression for an option whose kind is `Path`, and otherwise the second.
 macro_rules! if_path {
-    (Path, $field:expr) => {
-        Some(&mut $field)
+    (Path, $then:expr, $otherwise:expr) => {
+        $then
     };
-    ($other:ident, $field:expr) => {
-        None
+    ($other:ident, $then:expr, $otherwise:expr) => {
+        $otherwise
     };
 }
 
@@ -91,11 +92,19 @@ macro_rules! options {
                 }
             }
 
-            /// The option of this name, if it is a path.
-            pub(super) fn path_mut(&mut self, field: &str) -> Option<&mut Option<PathBuf>> {
+            /// The file that an option names, if it names one.
+            pub(super) fn file_mut(&mut self, field: &str) -> Option<&mut PathBuf> {
                 match field {
-                    $($(stringify!($field) => if_path!($kind, self.$field),)+)+
+                    $($(stringify!($field) => if_path!($kind, self.$field.as_mut()?.file_mut(), None),)+)+
                     _ => None,
+                }
+            }
+
+            /// An option's value in a configuration file, if it is set.
+            pub(super) fn setting(&self, field: &str) -> Option<toml::Value> {
+                match field {
+                    $($(stringify!($field) => self.$field.as_ref().map(Setting::setting),)+)+
+                    _ => unreachable!("{field} is not in the table"),
                 }
             }
 
@@ -173,8 +182,8 @@ options! {
     Corrections {
         air: Range<usize> = values::columns, Indices "A:B", [CENTER, CORRECT],
             "Columns that never see the sample, used to follow a drifting beam";
-        outliers: f64 = values::number, Scalar "THRESHOLD", [CENTER, CORRECT],
-            "Replace pixels whose transmission exceeds the local median by this much, such as 0.04";
+        outliers: f64 = values::threshold, Scalar "THRESHOLD|auto", [CENTER, CORRECT],
+            "Replace pixels whose transmission exceeds the local median by this much, such as 0.04; auto stays above the noise";
         outlier_size: usize = values::count, Scalar "N", [CENTER, CORRECT],
             "The side of that median: 3, 5, 7 or 9 (3)",
             Rule::needs("outliers", "it needs `outliers`", |options| options.outliers.is_some());
@@ -201,9 +210,13 @@ options! {
             "Unsharp mask on the projections, such as 1,1.5";
         smooth: f64 = values::number, Scalar "SIGMA", [CENTER, CORRECT],
             "Gaussian smoothing of the projections, in pixels";
+        tilt: Tilt = values::tilt, Scalar "DEG|auto", [CENTER, CORRECT],
+            "Undo a lean of the axis, which is positive where it moves to higher columns in later rows (0)";
+        shifts: Shifts = values::shifts, Path "FILE|auto|stored", [CENTER, CORRECT],
+            "Undo the shifts of each view: a line each, in pixels towards higher columns, then higher rows (none)";
     }
     Reconstruction {
-        center: Center = values::center, Scalar "X|auto", [PROJECT],
+        center: Center = values::center, Scalar "X|auto", [PROJECT, CORRECT],
             "The column of the rotation axis in unbinned pixels, the first column's middle being 0 (auto)";
         half_tomo: bool = values::switch, Switch "", [CENTER, FIND_CENTER, RECONSTRUCTOR],
             "A 360° scan with the axis near one edge (from the file; --half-tomo=false overrides it)";
@@ -264,6 +277,8 @@ options! {
             "Write HDF5 as a master file over parts in FILE.parts/, which threads write in parallel";
         preview: PathBuf = values::path, Path "FILE.png", [],
             "Also write the middle slice as a picture";
+        save_shifts: PathBuf = values::path, Path "FILE", [CENTER],
+            "Also write the shifts that were used or found, as --shifts takes them";
         overwrite: bool = values::switch, Switch "", [CENTER, PROJECT],
             "Replace an existing output, once the new one is complete";
         resume: bool = values::switch, Switch "", [],
@@ -277,7 +292,7 @@ fn one_of(variants: &[impl Display]) -> &'static str {
 }
 
 /// Whether flats or darks are turned off.
-pub(super) fn is_none(place: &Option<PathBuf>) -> bool {
+fn is_none(place: &Option<PathBuf>) -> bool {
     place.as_deref() == Some(Path::new("none"))
 }
 

@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use sinoray_core::named_enum;
 use sinoray_io::Selection;
 use sinoray_io::text::excerpt;
 use sinoray_io::units::{centimetres, kilo_electronvolts, split_quantity};
 
+use super::Options;
 use crate::Error;
 
 /// What was expected, for a message.
@@ -23,6 +25,49 @@ pub enum Center {
     Auto,
     /// At this unbinned detector column.
     At(f64),
+}
+
+/// The lean of the axis in the detector's plane.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Tilt {
+    /// Estimate it.
+    Auto,
+    /// As [`Alignment::tilt`](crate::Alignment::tilt) takes it.
+    Degrees(f64),
+}
+
+/// How far the image of each view lies towards higher columns and rows, in unbinned pixels.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Shifts {
+    /// Not at all.
+    None,
+    /// Estimate them.
+    Auto,
+    /// As far as those of the scan's stored translations say that describe the image.
+    Stored,
+    /// As a text file says, with a line for each view.
+    File(PathBuf),
+    /// For each of the scan's views, or for each that is used.
+    Given(Arc<[[f64; 2]]>),
+}
+
+/// The value of an option that may be a file.
+pub(super) trait MayBeFile {
+    fn file_mut(&mut self) -> Option<&mut PathBuf>;
+}
+
+impl MayBeFile for PathBuf {
+    fn file_mut(&mut self) -> Option<&mut PathBuf> {
+        (self != Path::new("none")).then_some(self)
+    }
+}
+
+impl MayBeFile for Shifts {
+    fn file_mut(&mut self) -> Option<&mut PathBuf> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
 }
 
 /// The side of an unbinned pixel.
@@ -148,8 +193,29 @@ pub(super) fn index_ranges(text: &str) -> Parsed<Vec<Range<usize>>> {
     )
 }
 
+fn is_auto(text: &str) -> bool {
+    text.trim().eq_ignore_ascii_case("auto")
+}
+
 pub(super) fn center(text: &str) -> Parsed<Center> {
-    if text.trim().eq_ignore_ascii_case("auto") { Ok(Center::Auto) } else { number(text).map(Center::At) }
+    if is_auto(text) { Ok(Center::Auto) } else { number(text).map(Center::At) }
+}
+
+pub(super) fn tilt(text: &str) -> Parsed<Tilt> {
+    if is_auto(text) { Ok(Tilt::Auto) } else { number(text).map(Tilt::Degrees) }
+}
+
+pub(super) fn threshold(text: &str) -> Parsed<f64> {
+    if is_auto(text) { Ok(Options::AUTO_OUTLIERS) } else { number(text) }
+}
+
+pub(super) fn shifts(text: &str) -> Parsed<Shifts> {
+    match text {
+        "none" => Ok(Shifts::None),
+        "auto" => Ok(Shifts::Auto),
+        "stored" => Ok(Shifts::Stored),
+        _ => path(text).map(Shifts::File),
+    }
 }
 
 /// A positive number with a unit, converted by `factor`.
@@ -233,7 +299,7 @@ pub(super) fn gpus(text: &str) -> Parsed<Gpus> {
 }
 
 pub(super) fn shard(text: &str) -> Parsed<Shard> {
-    let auto = text.trim().eq_ignore_ascii_case("auto").then_some(Shard::Auto);
+    let auto = is_auto(text).then_some(Shard::Auto);
     let given = || {
         let (index, count) = text.split_once('/')?;
         Some(Shard::Of { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })

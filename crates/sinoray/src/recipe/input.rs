@@ -3,7 +3,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
-use sinoray_io::{Adjustments, Digest, Flip, Metadata, ReferenceFrames, Scan, Selection, Values};
+use sinoray_io::{
+    Adjustments, Digest, Flip, Metadata, ReferenceFrames, Scan, Selection, StoredViews, Values,
+};
 
 use super::Record;
 use crate::options::Options;
@@ -19,6 +21,8 @@ pub(crate) struct ScanFacts {
     pub values: Values,
     pub metadata: Metadata,
     pub adjustments: Adjustments,
+    /// The scan's views, and the steps among them from the first that is used to the last.
+    pub steps: [isize; 2],
     layout: Layout,
     flats: FrameCount,
     darks: FrameCount,
@@ -34,7 +38,9 @@ impl ScanFacts {
     pub fn of_scan(scan: &Scan) -> Result<Self> {
         let count =
             |frames: &ReferenceFrames| FrameCount { frames: frames.len(), series: frames.series().len() };
+        let StoredViews { count: views, chosen, .. } = scan.stored_views();
         Ok(Self {
+            steps: [*views as isize, chosen[chosen.len() - 1] as isize - chosen[0] as isize],
             shape: scan.sinograms().shape(),
             angles: Some(scan.angles()?.into()),
             values: scan.values()?,
@@ -46,9 +52,17 @@ impl ScanFacts {
         })
     }
 
+    /// Line integrals that are cropped already, so that `columns` says only where a centre counts from.
+    pub fn of_samples(shape: [usize; 3], options: &Options) -> Self {
+        let mut facts = Self::of_array(shape, None, Values::Attenuation);
+        facts.adjustments.columns = options.columns.clone();
+        facts
+    }
+
     pub fn of_array(shape: [usize; 3], angles: Option<Vec<f64>>, values: Values) -> Self {
         Self {
             shape,
+            steps: [shape[1] as isize, shape[1] as isize - 1],
             angles: angles.map(Arc::from),
             values,
             metadata: Metadata::default(),
@@ -65,6 +79,8 @@ impl ScanFacts {
 pub(crate) struct InputRecipe {
     pub shape: [usize; 3],
     pub angles: Option<Arc<[f64]>>,
+    /// As [`ScanFacts`] has them.
+    pub steps: [isize; 2],
     pub angle_file: Option<PathBuf>,
     pub values: Values,
     /// Whether the user said what the values are, so that they need not be doubted.
@@ -90,6 +106,7 @@ impl InputRecipe {
         Self {
             shape: facts.shape,
             angles: facts.angles.clone(),
+            steps: facts.steps,
             angle_file: options.angles.clone(),
             values: facts.values,
             values_are_stated: options.values.is_some(),
@@ -127,6 +144,7 @@ impl InputRecipe {
         let Self {
             shape: _,
             angles,
+            steps: _,
             angle_file: _,
             values,
             values_are_stated: _,

@@ -4,6 +4,7 @@
 //! Each part of a recipe has a `record` method that takes it apart without `..`, so a new field
 //! does not compile until it is recorded.
 
+mod align;
 mod beam;
 mod filter;
 mod grid;
@@ -21,11 +22,11 @@ mod tests;
 
 use sinoray_io::Selection;
 
+pub(crate) use self::align::AlignRecipe;
 use self::beam::BeamRecipe;
 use self::filter::FilterRecipe;
 use self::grid::GridRecipe;
-use self::input::InputRecipe;
-pub(crate) use self::input::ScanFacts;
+pub(crate) use self::input::{InputRecipe, ScanFacts};
 use self::method::MethodRecipe;
 pub(crate) use self::output::{Encoding, OutputRecipe};
 pub(crate) use self::prepare::PrepareRecipe;

@@ -39,6 +39,7 @@ pub(crate) struct OutputRecipe {
     pub existing: Existing,
     pub in_parts: bool,
     pub preview: Option<PathBuf>,
+    pub shifts: Option<PathBuf>,
 }
 
 impl OutputRecipe {
@@ -50,6 +51,7 @@ impl OutputRecipe {
             existing: Existing::from_flags(options.resume == Some(true), options.overwrite == Some(true)),
             in_parts: options.parts == Some(true),
             preview: options.preview.clone(),
+            shifts: options.save_shifts.clone(),
         })
     }
 

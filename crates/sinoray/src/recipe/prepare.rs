@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use super::steps::{self, Detector, StepRecipe};
-use super::{Record, ScanFacts, for_option};
+use super::{AlignRecipe, Record, ScanFacts, for_option};
 use crate::options::Options;
 use crate::{Correction, Result};
 
@@ -11,13 +11,14 @@ pub(crate) struct PrepareRecipe {
     pub bin: usize,
     air: Option<Range<usize>>,
     steps: Vec<StepRecipe>,
+    pub align: Option<AlignRecipe>,
 }
 
 impl PrepareRecipe {
     pub fn resolve(options: &Options, facts: &ScanFacts, pixel_size_cm: Option<f64>) -> Result<Self> {
         let bin = options.bin.unwrap_or(1);
         let [rows, views, columns] = facts.shape;
-        let mut prepare = Self { bin, air: options.air.clone(), steps: Vec::new() };
+        let mut prepare = Self { bin, air: options.air.clone(), steps: Vec::new(), align: None };
         // A detector that does not fill one bin repeats its last row.
         prepare.check_shape([rows.max(bin), views, columns])?;
         let detector = Detector {
@@ -26,14 +27,18 @@ impl PrepareRecipe {
             metadata: facts.metadata,
         };
         prepare.steps = steps::resolve(options, &detector)?;
+        prepare.align = AlignRecipe::resolve(options, facts)?;
         Ok(prepare)
     }
 
     pub fn record(&self, record: &mut Record) {
-        let Self { bin, air, steps } = self;
+        let Self { bin, air, steps, align } = self;
         record.set("bin", *bin);
         record.set("air", air.as_ref().map(|air| vec![air.start, air.end]));
         steps::record(steps, record);
+        if let Some(align) = align {
+            align.record(record);
+        }
     }
 
     /// Checks the binning and the air columns against raw sinograms.
@@ -49,12 +54,17 @@ impl PrepareRecipe {
 
     /// Whether it leaves line integrals as they are.
     pub fn does_nothing(&self) -> bool {
-        let Self { bin, air, steps } = self;
-        *bin == 1 && air.is_none() && steps.is_empty()
+        let Self { bin, air, steps, align } = self;
+        *bin == 1 && air.is_none() && steps.is_empty() && align.is_none()
     }
 
     /// Adds itself to a correction that only normalises.
     pub fn complete(&self, normalising: Correction) -> Correction {
+        self.complete_from(0, normalising)
+    }
+
+    /// The same for the detector's rows from this one on.
+    pub fn complete_from(&self, first_row: usize, normalising: Correction) -> Correction {
         let mut correction = normalising.bin(self.bin);
         if let Some(air) = &self.air {
             correction = correction.air(air.clone());
@@ -62,6 +72,17 @@ impl PrepareRecipe {
         for StepRecipe { step, .. } in &self.steps {
             correction = correction.step(step.clone());
         }
-        correction
+        match &self.align {
+            Some(align) => correction.align(align.alignment().starting_at(first_row)),
+            None => correction,
+        }
+    }
+
+    pub fn tilt_degrees(&self) -> f64 {
+        self.align.as_ref().map_or(0.0, |align| align.tilt_degrees)
+    }
+
+    pub fn shifts(&self) -> Option<&[[f64; 2]]> {
+        self.align.as_ref()?.shifts.as_deref()
     }
 }

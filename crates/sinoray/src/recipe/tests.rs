@@ -9,8 +9,8 @@ use super::*;
 use crate::files::{Flag, Simulation, Watcher};
 
 /// The options whose values are files, which the input's fingerprint covers, and the one that picks
-/// from such a file the angles that are recorded.
-const FINGERPRINTED: [&str; 4] = ["angles", "angle-column", "flats", "darks"];
+/// from such a file the angles that are recorded. Shifts are read before a recipe is made, and have their own test.
+const FINGERPRINTED: [&str; 5] = ["angles", "angle-column", "flats", "darks", "shifts"];
 const USUAL_VALUES: [&str; 12] = [
     "true",
     "2",
@@ -90,6 +90,21 @@ fn every_option_is_recorded_or_has_no_bearing_on_the_values() {
             assert!(changes_recipe || changes_the_rest, "nothing resolves {}", flag.name);
             assert_eq!(changes_record, changes_recipe, "{} is not in the record", flag.name);
         }
+    });
+}
+
+#[test]
+fn shifts_are_recorded_by_their_values() {
+    with_scan(|input| {
+        let with = |last: f64| {
+            let mut shifts = [[0.0; 2]; 16];
+            shifts[15][1] = last;
+            let mut options = Options::default();
+            options.shifts = Some(crate::files::Shifts::Given(shifts.into()));
+            record_of(&resolve(input, &options).unwrap().0)
+        };
+        assert_ne!(with(0.5), with(-0.5));
+        assert_eq!(with(0.0), record_of(&resolve(input, &Options::default()).unwrap().0));
     });
 }
 

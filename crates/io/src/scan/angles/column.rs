@@ -2,8 +2,8 @@
 
 use std::f64::consts::{PI, TAU};
 
-use super::cells::{names_angles, stated_units};
 use super::unit::span;
+use crate::text::cells::{names_angles, stated_units};
 use crate::text::excerpt;
 
 /// A column of numbers.

@@ -1,7 +1,7 @@
 //! `12,5` is one number or two, and only the whole file can say which.
 
-use super::cells::{Comma, Line, names_angles, parse_number, split_cells};
 use super::column::{is_constant, is_counter};
+use crate::text::cells::{Comma, Line, names_angles, parse_number, split_cells};
 use crate::text::units::AngleUnit;
 
 /// `comment` is the last one above the lines, which may be their header.

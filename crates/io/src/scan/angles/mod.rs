@@ -1,6 +1,5 @@
 //! The angle of each view, from a range, an angle file or the scan itself.
 
-mod cells;
 mod column;
 mod commas;
 mod file;

@@ -1,9 +1,11 @@
 //! Angles as text: a column, a row or a table of numbers, under any title.
 
-use super::cells::{Comma, Line, Number, names_angles, parse_number, split_cells, stated_units};
 use super::column::{Column, choose_column, named_column};
 use super::commas::meaning_of_commas;
 use crate::scan::contents::StoredAngles;
+use crate::text::cells::{
+    Comma, Line, Number, TextLines, names_angles, parse_number, split_cells, stated_units,
+};
 use crate::text::units::AngleUnit;
 
 /// What programs write where a number is missing.
@@ -51,31 +53,6 @@ pub(super) fn parse_column(text: &str, wanted: Option<&str>) -> Result<StoredAng
     };
     let numbers: Vec<_> = data.iter().map(|row| row.number(column.index)).collect();
     with_unit(&numbers, column.heading.or(above.last().copied()))
-}
-
-struct TextLines<'a> {
-    /// The comments that come before the lines, since a header may be one of them.
-    comments: Vec<&'a str>,
-    lines: Vec<Line<'a>>,
-}
-
-impl<'a> TextLines<'a> {
-    fn of(text: &'a str) -> Self {
-        let mut comments = Vec::new();
-        let mut lines = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
-            let (content, comment) = line.split_once('#').unwrap_or((line, ""));
-            if lines.is_empty() && !comment.is_empty() {
-                comments.push(comment);
-            }
-            // A printed list has brackets around it, and a spreadsheet's empty row has separators.
-            let content = content.trim_start_matches([' ', '[']).trim_end_matches([' ', '\t', ']', ',']);
-            if content.chars().any(|character| !" \t,;\"".contains(character)) {
-                lines.push(Line { number, text: content });
-            }
-        }
-        Self { comments, lines }
-    }
 }
 
 struct Row<'a> {

@@ -28,31 +28,21 @@ pub(super) fn warn(reader: &mut ScanReader<'_>, instrument: &str, acquisition: &
     if reader.list(&complete).is_some_and(|(flags, _)| flags.contains(&0.0)) {
         reader.warn(format!("{complete} says that some frames lack pixels; `skip_views` leaves views out"));
     }
-    warn_of_movement(reader, acquisition, views);
+    read_movements(reader, acquisition, views);
     for name in [format!("{instrument}/source/current"), format!("{acquisition}/image_exposure_time")] {
         warn_of_drift(reader, &name);
     }
     warn_of_oblong_pixels(reader, &format!("{instrument}/detector"));
 }
 
-/// A sample that moves by more than half a pixel.
-fn warn_of_movement(reader: &mut ScanReader<'_>, acquisition: &str, views: usize) {
+fn read_movements(reader: &mut ScanReader<'_>, acquisition: &str, views: usize) {
     for field in ["position_x", "position_y", "position_z", "image_shift_x", "image_shift_y"] {
         let name = format!("{acquisition}/sample_{field}");
         // A longer list covers the flats too, for which the sample is moved away.
         let Some((places, units)) = reader.list(&name).filter(|(places, _)| places.len() == views) else {
             continue;
         };
-        let unit_cm = units.as_deref().and_then(centimetres);
-        let pixel = match (reader.contents.metadata.pixel_size_cm, unit_cm) {
-            _ if field.starts_with("image_shift") => 1.0,
-            (Some(pixel_cm), Some(unit_cm)) => pixel_cm / unit_cm,
-            _ => 0.0,
-        };
-        if span(&places) > pixel / 2.0 {
-            let moved = format!("{} {}", span(&places) as f32, units.unwrap_or_default());
-            reader.warn(format!("{name} changes by {} during the scan, which is not applied", moved.trim()));
-        }
+        reader.add_movement(&name, places, units, field.starts_with("image_shift"));
     }
 }
 

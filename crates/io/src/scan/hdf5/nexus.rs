@@ -11,7 +11,6 @@ use crate::scan::contents::Metadata;
 use crate::scan::exposure::Exposure;
 use crate::scan::references::ReferenceFrames;
 use crate::scan::role::{ByRole, Role};
-use crate::scan::span;
 use crate::text::units::{centimetres, kilo_electronvolts, milliamperes, seconds};
 
 /// The places within an entry where writers keep the energy, the best first.
@@ -239,13 +238,7 @@ fn remark_on_unused(reader: &mut ScanReader<'_>, entry: &NexusEntry<'_>) {
         if let Some(views) = &reader.contents.views {
             places = views.iter().filter_map(|&view| places.get(view).copied()).collect();
         }
-        let unit_cm = units.as_deref().and_then(centimetres);
-        let pixel =
-            reader.contents.metadata.pixel_size_cm.zip(unit_cm).map_or(0.0, |(size, unit)| size / unit);
-        if span(&places) > pixel / 2.0 {
-            let moved = format!("{} {}", span(&places) as f32, units.unwrap_or_default());
-            reader.warn(format!("{name} changes by {} during the scan, which is not applied", moved.trim()));
-        }
+        reader.add_movement(&name, places, units, false);
     }
     let detector = entry.detector();
     for group in [format!("{}/sample", entry.path), detector.clone()] {

@@ -4,8 +4,9 @@ use sinoray_core::{Remark, Result, WarningCode};
 
 use crate::format::hdf5::{Dataset, Hdf5};
 use crate::scan::contents::{Contents, OwnAngles, StoredAngles};
+use crate::scan::movements::Movement;
 use crate::text::excerpt;
-use crate::text::units::AngleUnit;
+use crate::text::units::{AngleUnit, centimetres};
 
 /// Adds what a file holds to the contents of its scan.
 pub(super) struct ScanReader<'a> {
@@ -32,6 +33,17 @@ impl ScanReader<'_> {
     /// Says that something which the file states is not applied.
     pub fn warn(&mut self, text: String) {
         self.contents.remarks.push(Remark::warning(WarningCode::MetadataIgnored, text));
+    }
+
+    /// Keeps a motor's positions, and warns if they matter. They are lengths unless they `are_pixels`.
+    pub fn add_movement(&mut self, name: &str, places: Vec<f64>, units: Option<String>, are_pixels: bool) {
+        let sizes = self.contents.metadata.pixel_size_cm.zip(units.as_deref().and_then(centimetres));
+        let pixel = if are_pixels { Some(1.0) } else { sizes.map(|(pixel, unit)| pixel / unit) };
+        let movement = Movement { places, units, pixel };
+        self.contents.movements.extend(movement.in_pixels());
+        if let Some(text) = movement.complaint(name) {
+            self.warn(text);
+        }
     }
 
     /// The first of some names that the file has, or else the first of all.

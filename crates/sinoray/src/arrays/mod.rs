@@ -1,13 +1,19 @@
 //! What the options make of arrays, for the Python package. They go through the same recipe, and
 //! get the same warnings, as a scan on disk.
 
-use ndarray::{Array3, ArrayView2, ArrayView3, Axis};
-use sinoray_core::limits::{MAX_VIEWS, check_count, check_shape};
-use sinoray_io::{Values, angles_from_range};
-use sinoray_prep::CudaCorrection;
+mod finding;
+mod stack;
 
+use ndarray::ArrayView3;
+use sinoray_core::limits::{MAX_VIEWS, check_count, check_shape};
+use sinoray_io::{StoredViews, Values, angles_from_range};
+
+pub use self::finding::{find_center, settle};
+use self::stack::Normalised;
+pub use self::stack::Stack;
 pub use crate::checks::tell_of_samples;
-use crate::device::{Device, DeviceBuffer, DeviceStack};
+use crate::device::Device;
+use crate::estimates::Estimates;
 pub use crate::levels::ReducedSeries;
 use crate::options::{Center, Options};
 use crate::plausibility::{Probe, rows_to_probe};
@@ -15,8 +21,8 @@ use crate::recipe::{Recipe, Running, ScanFacts};
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
 use crate::{
-    CenterFinder, Compat, Complex, Correction, Error, Geometry, NonFinite, Operation, Plan, Reduction,
-    Resources, Result, Sample, SampleType, checks, levels,
+    Compat, Complex, Correction, Error, Geometry, NonFinite, Operation, Plan, Reduction, Resources, Result,
+    Sample, checks, levels,
 };
 
 /// What only arrays can be told.
@@ -34,60 +40,6 @@ pub struct Extras {
 
 /// A filter's own response, if it has no name.
 pub type Response = Option<Vec<Complex<f64>>>;
-
-/// Sinograms of `rows × views × columns`, wherever they are. Only the few samples that are looked at come to the host.
-pub trait Stack {
-    fn shape(&self) -> [usize; 3];
-
-    fn sample_type(&self) -> SampleType;
-
-    /// Some views of some rows.
-    fn sample(&self, rows: &[usize], views: &[usize]) -> Result<Array3<f32>>;
-}
-
-impl<T: Sample> Stack for ArrayView3<'_, T> {
-    fn shape(&self) -> [usize; 3] {
-        self.dim().into()
-    }
-
-    fn sample_type(&self) -> SampleType {
-        T::TYPE
-    }
-
-    fn sample(&self, rows: &[usize], views: &[usize]) -> Result<Array3<f32>> {
-        let shape = (rows.len(), views.len(), self.dim().2);
-        Ok(Array3::from_shape_fn(shape, |(row, view, column)| {
-            self[[rows[row], views[view], column]].to_f32()
-        }))
-    }
-}
-
-impl Stack for DeviceStack<'_> {
-    fn shape(&self) -> [usize; 3] {
-        DeviceStack::shape(self)
-    }
-
-    fn sample_type(&self) -> SampleType {
-        DeviceStack::sample_type(self)
-    }
-
-    fn sample(&self, rows: &[usize], views: &[usize]) -> Result<Array3<f32>> {
-        let [_, all_views, columns] = DeviceStack::shape(self);
-        // A correction that does nothing converts any type and strides to contiguous f32.
-        let mut convert =
-            CudaCorrection::new(self.device(), &Correction::attenuation(), [1, all_views, columns])?;
-        let on_gpu = DeviceBuffer::new(self.device(), all_views * columns)?;
-        let mut sample = Array3::zeros([rows.len(), views.len(), columns]);
-        for (&row, mut into) in rows.iter().zip(sample.outer_iter_mut()) {
-            convert.apply_on_device(self.slices(row..row + 1)?, 0, &on_gpu)?;
-            let values = on_gpu.to_vec()?;
-            let sinogram =
-                ArrayView2::from_shape([all_views, columns], &values).expect("the buffer has that shape");
-            into.assign(&sinogram.select(Axis(0), views));
-        }
-        Ok(sample)
-    }
-}
 
 /// All that the options allow, for work on host arrays or on those of a GPU.
 pub fn resources(options: &Options, device: Option<Device>) -> Result<Resources> {
@@ -212,26 +164,6 @@ pub fn filtering(
     Operation::filtering(&filter, shape, recipe.beam.compat, non_finite, &resources(options, device)?)
 }
 
-/// Finds the axis of line integrals.
-pub fn find_center(
-    stack: &dyn Stack,
-    angles: Option<Vec<f64>>,
-    options: &Options,
-    watcher: &mut Watcher<'_>,
-) -> Result<f64> {
-    let [rows, views, columns] = stack.shape();
-    let first_column = options.columns.as_ref().map_or(0.0, |columns| columns.start as f64);
-    // Half-tomo needs some centre before it gives its angles.
-    let mut about_the_middle = options.clone();
-    about_the_middle.center = Some(Center::At(first_column + (columns - 1) as f64 / 2.0));
-    let (_, geometry) = resolve([views, columns], Extras { angles, ..Extras::default() }, &about_the_middle)?;
-    let finder = CenterFinder::new(geometry.angles(), rows, columns)?;
-    let mut estimate = finder.find_in_sample(stack.sample(finder.rows(), finder.views())?.view())?;
-    estimate.center += first_column;
-    checks::tell_of_estimate(&estimate, rows, watcher);
-    Ok(estimate.center)
-}
-
 /// The level that stands in for flats, from the middle row of a scan.
 pub fn open_beam(middle_row: &dyn Stack, watcher: &mut Watcher<'_>) -> Result<f32> {
     let level = levels::open_beam(middle_row.sample(&[0], &Vec::from_iter(0..middle_row.shape()[1]))?)?;
@@ -251,12 +183,23 @@ pub fn reduce<T: Sample>(
     Ok(ReducedSeries { position, levels: (first_number..).zip(means).collect(), frame })
 }
 
-/// `exposures` are those of the views, as multiples of the flats'.
+/// What is known of raw samples that come from a scan on disk.
+#[derive(Default)]
+pub struct Origin {
+    /// Those of the views, as multiples of the flats'.
+    pub exposures: Option<Vec<f32>>,
+    /// In radians, for the warnings.
+    pub angles: Option<Vec<f64>>,
+    /// If the samples are a band of the detector: its first row, and the detector's rows.
+    pub band: Option<[usize; 2]>,
+}
+
+/// A tilt and shifts must be numbers or a file.
 pub fn correction(
     raw: &dyn Stack,
     flats: Vec<ReducedSeries>,
     darks: Vec<ReducedSeries>,
-    exposures: Option<Vec<f32>>,
+    origin: Origin,
     options: &Options,
     watcher: &mut Watcher<'_>,
 ) -> Result<Correction> {
@@ -268,12 +211,21 @@ pub fn correction(
         (values, true, true) => values.unwrap_or(Values::Attenuation),
         _ => return Err(Error::usage("values", "flats and darks apply only to counts")),
     };
-    let mut facts = ScanFacts::of_array(raw.shape(), None, values);
-    facts.adjustments.exposures = exposures.map(Into::into);
-    let recipe = Recipe::resolve(options, &facts)?;
+    let [rows, views, columns] = raw.shape();
+    let [first_row, detector_rows] = origin.band.unwrap_or([0, rows]);
+    let mut facts = ScanFacts::of_samples([detector_rows, views, columns], options);
+    facts.values = values;
+    facts.angles = origin.angles.map(Into::into);
+    facts.adjustments.exposures = origin.exposures.map(Into::into);
+    let mut options = options.clone();
+    options.read_shifts(&StoredViews::all(views))?;
+    // The threshold needs the flats, and until then any will do.
+    let mut provisional = options.clone();
+    provisional.outliers =
+        options.outliers.map(|threshold| if threshold == Options::AUTO_OUTLIERS { 1.0 } else { threshold });
+    let recipe = Recipe::resolve(&provisional, &facts)?;
     recipe.prepare.check_shape(raw.shape())?;
 
-    let [rows, views, columns] = raw.shape();
     for (what, series) in [("the flats", &flats), ("the darks", &darks)] {
         series.iter().try_for_each(|series| check_shape(what, &[rows, columns], series.frame.shape()))?;
     }
@@ -293,7 +245,9 @@ pub fn correction(
         None if values == Values::Transmission => Correction::transmission(),
         None => Correction::attenuation(),
     };
-    Ok(recipe.prepare.complete(normalising))
+    let scan = Normalised { raw, correction: normalising };
+    options.settle_outliers(&scan, &Estimates::default(), watcher)?;
+    Ok(Recipe::resolve(&options, &facts)?.prepare.complete_from(first_row, scan.correction))
 }
 
 /// Neighbouring detector rows that are corrected together, and which of the resulting slices are wanted.
@@ -305,7 +259,7 @@ pub struct Band {
 /// What must be corrected for the slices of some rows of a scan, so that they are those of a whole volume.
 /// It is nothing but those rows if the result is empty.
 pub fn bands(detector_shape: [usize; 3], rows: &[usize], options: &Options) -> Result<Vec<Band>> {
-    let recipe = Recipe::resolve(options, &ScanFacts::of_array(detector_shape, None, Values::Attenuation))?;
+    let recipe = Recipe::resolve(options, &ScanFacts::of_samples(detector_shape, options))?;
     let map = RowMap::new(detector_shape[0], Some(&recipe.prepare.complete(Correction::attenuation())));
     if map.margin() == 0 && recipe.prepare.bin == 1 {
         return Ok(Vec::new());

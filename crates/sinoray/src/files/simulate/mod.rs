@@ -1,3 +1,7 @@
+//! Simulated scans.
+
+mod flaws;
+
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -5,8 +9,9 @@ use ndarray::{Array2, Axis, Zip};
 use sinoray_core::limits::{MAX_COLUMNS, MAX_VIEWS, check_count};
 use sinoray_core::memory;
 use sinoray_core::sync::lock;
-use sinoray_io::{Description, Destination, Existing, Format, Opened, RawScan};
+use sinoray_io::{Description, Destination, Existing, Format, Opened, RawScan, SideFile};
 
+pub use self::flaws::Flaws;
 use super::Watcher;
 use crate::phantom::Phantom;
 use crate::recipe::for_option;
@@ -17,8 +22,8 @@ const REFERENCE_FRAMES: usize = 5;
 /// The counts of a scan without noise: as many as 16 bits hold with room for an uneven beam.
 const NOISELESS_COUNTS: f64 = 50_000.0;
 
-/// A simulated scan of [`Phantom::beads`], from exact line integrals. The cylinder fills nine tenths
-/// of the field of view and attenuates by 2 across its middle, so its density is `1 / radius` per pixel.
+/// A simulated scan of [`Phantom::beads`], from exact line integrals. By default the cylinder fills nine
+/// tenths of the field of view and attenuates by 2 across its middle, so its density is `1 / radius` per pixel.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Simulation {
@@ -42,8 +47,14 @@ pub struct Simulation {
     pub stripes: f64,
     /// The share of samples that are bright spots.
     pub spots: f64,
-    /// Chooses the noise, the stripes and the spots.
+    /// Chooses the noise, the stripes, the spots and the jitter.
     pub seed: u64,
+    /// The cylinder's width, as a share of the field of view.
+    pub fill: f64,
+    /// The cylinder's line integral across its middle.
+    pub attenuation: f64,
+    /// What else is wrong with it.
+    pub flaws: Flaws,
 }
 
 /// What random numbers are drawn for.
@@ -53,6 +64,14 @@ enum Draw {
     Flat,
     Dark,
     Stripes,
+    Jitter,
+}
+
+fn within(option: &str, value: f64, low: f64, high: f64) -> Result<()> {
+    match (low..=high).contains(&value) {
+        true => Ok(()),
+        false => Err(Error::usage(option, format!("expected {low} to {high}, but it is {value}"))),
+    }
 }
 
 impl Simulation {
@@ -70,6 +89,9 @@ impl Simulation {
             stripes: 0.0,
             spots: 0.0,
             seed: 0,
+            fill: 0.9,
+            attenuation: 2.0,
+            flaws: Flaws::default(),
         }
     }
 
@@ -82,22 +104,30 @@ impl Simulation {
     pub fn radius(&self) -> f64 {
         let left = self.axis() + 0.5;
         let right = self.width as f64 - 0.5 - self.axis();
-        0.9 * if self.half_tomo { left.max(right) } else { left.min(right) }
+        self.fill * if self.half_tomo { left.max(right) } else { left.min(right) }
+    }
+
+    /// The cylinder's attenuation per pixel.
+    pub fn density(&self) -> f64 {
+        1.0 / self.free_path()
+    }
+
+    fn free_path(&self) -> f64 {
+        self.radius() * (2.0 / self.attenuation)
     }
 
     fn check(&self) -> Result<()> {
         check_count("views", self.views, MAX_VIEWS).map_err(for_option("views"))?;
         check_count("columns", self.width, MAX_COLUMNS).map_err(for_option("width"))?;
         check_count("rows", self.rows, MAX_COLUMNS).map_err(for_option("rows"))?;
-        let within = |option, value: f64, low: f64, high: f64| match (low..=high).contains(&value) {
-            true => Ok(()),
-            false => Err(Error::usage(option, format!("expected {low} to {high}, but it is {value}"))),
-        };
         within("range", self.range, -1e6, 1e6)?;
         within("center", self.axis(), 0.0, (self.width - 1) as f64)?;
         within("photons", self.photons.unwrap_or(NOISELESS_COUNTS), 10.0, NOISELESS_COUNTS)?;
         within("stripes", self.stripes, 0.0, 1.0)?;
-        within("spots", self.spots, 0.0, 1.0)
+        within("spots", self.spots, 0.0, 1.0)?;
+        within("fill", self.fill, 0.01, 100.0)?;
+        within("attenuation", self.attenuation, 1e-6, 100.0)?;
+        self.check_flaws()
     }
 
     /// Writes raw counts with flats and darks to HDF5 (Data Exchange) or a folder of TIFF files, and
@@ -110,6 +140,17 @@ impl Simulation {
         } else {
             self.write_sinograms(output, overwrite, angles, watcher)
         }
+    }
+
+    fn stated_angles(&self) -> Vec<f64> {
+        even_angles(self.views, self.flaws.stated_range.unwrap_or(self.range).to_radians(), self.endpoint)
+    }
+
+    /// Writes the true shifts, as the option `shifts` takes them.
+    pub fn write_shifts(&self, path: &Path, overwrite: bool) -> Result<()> {
+        self.check()?;
+        let shifts: Vec<_> = (0..self.views).map(|view| self.shift(view)).collect();
+        SideFile::claim(path, overwrite, &[])?.write(&sinoray_io::text::shifts::to_text(&shifts))
     }
 
     fn random(&self, draw: Draw, frame: usize, row: usize) -> fastrand::Rng {
@@ -137,9 +178,13 @@ impl Simulation {
         samples: impl IntoIterator<Item = &'a mut f32>,
     ) {
         let mut random = self.random(draw, frame, row);
+        let strength = self.strength(frame);
         let mut gains = self.random(Draw::Stripes, 0, row);
         for (column, sample) in samples.into_iter().enumerate() {
-            let mut counts = self.beam(column) * (-*sample / self.radius() as f32).exp();
+            let mut counts = self.beam(column) * (-*sample / self.free_path() as f32).exp();
+            if matches!(draw, Draw::Projection) {
+                counts *= strength;
+            }
             if matches!(draw, Draw::Projection) && self.stripes > 0.0 && gains.f64() < self.stripes {
                 counts *= 1.0 + (0.02 + 0.08 * gains.f32()) * if gains.bool() { 1.0 } else { -1.0 };
             }
@@ -152,7 +197,7 @@ impl Simulation {
             if matches!(draw, Draw::Projection) && self.spots > 0.0 && random.f64() < self.spots {
                 counts += self.beam(column) * (0.5 + 4.0 * random.f32());
             }
-            *sample = counts;
+            *sample = counts.min(self.flaws.full_scale.map_or(f32::MAX, |top| f32::from(top) - DARK));
         }
     }
 
@@ -170,11 +215,14 @@ impl Simulation {
             let mut pixels = memory::zeros3([1, self.rows, self.width])?.remove_axis(Axis(0));
             Zip::indexed(pixels.rows_mut()).par_for_each(|row, mut samples| match draw {
                 Draw::Projection => {
-                    phantoms[row].project(angles[index], self.axis(), samples.view_mut());
+                    match self.is_aligned() {
+                        true => phantoms[row].project(angles[index], self.axis(), samples.view_mut()),
+                        false => self.trace(index, angles[index], row, samples.view_mut()),
+                    }
                     self.expose(draw, index, row, samples);
                 }
                 Draw::Flat => self.expose(draw, index, row, samples),
-                Draw::Dark | Draw::Stripes => {}
+                Draw::Dark | Draw::Stripes | Draw::Jitter => {}
             });
             if matches!(draw, Draw::Projection) {
                 lock(&watcher).progress("simulating", "views", index + 1, self.views);
@@ -186,7 +234,7 @@ impl Simulation {
         let frame_shape = [self.rows, self.width];
         RawScan {
             frame_shape,
-            angles,
+            angles: &self.stated_angles(),
             references: REFERENCE_FRAMES,
             projection: &projection,
             flat: &flat,
@@ -206,7 +254,7 @@ impl Simulation {
             Geometry::builder(self.views, self.width).angles(angles).center(self.axis()).build()?;
         // A sinogram that does not fit in memory is refused here, since making one would abort.
         memory::zeros::<f32>(self.views * self.width)?;
-        let mut description = Description::of_sinograms(self.rows, geometry.angles(), self.width);
+        let mut description = Description::of_sinograms(self.rows, &self.stated_angles(), self.width);
         description.parameters.insert("simulation".into(), format!("{self:?}").into());
         let existing = Existing::from_flags(false, overwrite);
         let Opened::Writer(writer) = Destination::claim(output, existing, &[])?.open(description)? else {
@@ -215,8 +263,15 @@ impl Simulation {
         for row in 0..self.rows {
             watcher.cancel.check()?;
             let mut sinogram: Array2<f32> = self.phantom(row).sinogram(&geometry);
-            if self.photons.is_none() && self.stripes == 0.0 && self.spots == 0.0 {
-                sinogram /= self.radius() as f32;
+            if !self.is_aligned() {
+                let angles = geometry.angles();
+                Zip::indexed(sinogram.rows_mut())
+                    .par_for_each(|view, samples| self.trace(view, angles[view], row, samples));
+            }
+            let Flaws { bad_views, decay, full_scale, .. } = &self.flaws;
+            let is_steady = bad_views.is_empty() && *decay == 0.0 && full_scale.is_none();
+            if self.photons.is_none() && self.stripes == 0.0 && self.spots == 0.0 && is_steady {
+                sinogram /= self.free_path() as f32;
             } else {
                 Zip::indexed(sinogram.rows_mut()).par_for_each(|view, mut samples| {
                     self.expose(Draw::Projection, view, row, samples.view_mut());

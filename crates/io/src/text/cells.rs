@@ -1,4 +1,4 @@
-//! The lines of an angle file, their cells, and what a cell says.
+//! The lines of a table of numbers, their cells, and what a cell says.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ const SEPARATORS: [char; 4] = [';', '\t', '|', ','];
 
 /// A line that is not blank, without its comment.
 #[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
+pub(crate) struct Line<'a> {
     /// Its number in the file, from 1.
     pub number: usize,
     pub text: &'a str,
@@ -23,23 +23,48 @@ impl fmt::Display for Line<'_> {
     }
 }
 
+pub(crate) struct TextLines<'a> {
+    /// The comments that come before the lines, since a header may be one of them.
+    pub comments: Vec<&'a str>,
+    pub lines: Vec<Line<'a>>,
+}
+
+impl<'a> TextLines<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let mut comments = Vec::new();
+        let mut lines = Vec::new();
+        for (number, line) in (1..).zip(text.lines()) {
+            let (content, comment) = line.split_once('#').unwrap_or((line, ""));
+            if lines.is_empty() && !comment.is_empty() {
+                comments.push(comment);
+            }
+            // A printed list has brackets around it, and a spreadsheet's empty row has separators.
+            let content = content.trim_start_matches([' ', '[']).trim_end_matches([' ', '\t', ']', ',']);
+            if content.chars().any(|character| !" \t,;\"".contains(character)) {
+                lines.push(Line { number, text: content });
+            }
+        }
+        Self { comments, lines }
+    }
+}
+
 /// What a comma means in a file.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Comma {
+pub(crate) enum Comma {
     Decimal,
     Separator,
 }
 
 /// A finite number in a cell.
 #[derive(Clone, Copy)]
-pub(super) struct Number {
+pub(crate) struct Number {
     pub value: f64,
     /// The unit that follows it in the same cell.
     pub unit: Option<AngleUnit>,
 }
 
 /// A comma that is still within a cell is a decimal one.
-pub(super) fn parse_number(cell: &str) -> Option<Number> {
+pub(crate) fn parse_number(cell: &str) -> Option<Number> {
     let cell = cell.replace(',', ".");
     let (value, unit) = split_quantity(&cell)?;
     let unit = if unit.is_empty() { None } else { Some(unit.parse().ok()?) };
@@ -47,7 +72,7 @@ pub(super) fn parse_number(cell: &str) -> Option<Number> {
 }
 
 /// Splits outside quotes, at the strongest separator that the line has, or else at spaces.
-pub(super) fn split_cells(line: &str, comma: Comma) -> Vec<&str> {
+pub(crate) fn split_cells(line: &str, comma: Comma) -> Vec<&str> {
     let may_separate = |mark: char| mark != ',' || comma == Comma::Separator;
     let occurs_unquoted = |mark: char| line.split('"').step_by(2).any(|part| part.contains(mark));
     let separator = SEPARATORS.into_iter().find(|&mark| may_separate(mark) && occurs_unquoted(mark));
@@ -83,12 +108,12 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 }
 
 /// Whether a heading has a word for angles.
-pub(super) fn names_angles(heading: &str) -> bool {
+pub(crate) fn names_angles(heading: &str) -> bool {
     words(heading).any(|word| ANGLE_WORDS.contains(&word.as_str()))
 }
 
 /// The units of angle that a heading states. The degrees of a temperature do not count.
-pub(super) fn stated_units(heading: &str) -> Vec<AngleUnit> {
+pub(crate) fn stated_units(heading: &str) -> Vec<AngleUnit> {
     let is_temperature = words(heading).any(|word| word.starts_with("temp") || word == "c" || word == "°c");
     if is_temperature {
         return Vec::new();

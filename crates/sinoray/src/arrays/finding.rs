@@ -1,0 +1,71 @@
+//! The axis, the tilt and the shifts of line integrals in memory.
+
+use sinoray_io::StoredViews;
+
+use super::stack::Normalised;
+use super::{Extras, Stack, resolve};
+use crate::estimates::{Estimates, Subject};
+use crate::options::{Center, Options};
+use crate::recipe::{AlignRecipe, ScanFacts};
+use crate::watcher::Watcher;
+use crate::{Correction, Result, checks};
+
+fn with_subject<R>(
+    stack: &dyn Stack,
+    angles: Option<Vec<f64>>,
+    options: &Options,
+    work: impl FnOnce(&Subject<'_>) -> Result<R>,
+) -> Result<R> {
+    let [_, views, columns] = stack.shape();
+    let first_column = options.columns.as_ref().map_or(0.0, |columns| columns.start as f64);
+    // Half-tomo needs some centre before it gives its angles.
+    let mut about_the_middle = options.as_recorded();
+    about_the_middle.center = Some(Center::At(first_column + (columns - 1) as f64 / 2.0));
+    let (_, geometry) = resolve([views, columns], Extras { angles, ..Extras::default() }, &about_the_middle)?;
+    let scan = Normalised { raw: stack, correction: Correction::attenuation() };
+    work(&Subject {
+        scan: &scan,
+        angles: geometry.angles(),
+        first_column,
+        views: &StoredViews::all(views),
+        memory: u64::MAX,
+    })
+}
+
+/// Finds the axis.
+pub fn find_center(
+    stack: &dyn Stack,
+    angles: Option<Vec<f64>>,
+    options: &Options,
+    watcher: &mut Watcher<'_>,
+) -> Result<f64> {
+    let rows = stack.shape()[0];
+    with_subject(stack, angles, options, |subject| {
+        let estimate = subject.find_center(&Vec::from_iter(0..rows), None, &watcher.cancel)?.estimate;
+        checks::tell_of_estimate(&estimate, rows, 0.0, watcher);
+        Ok(estimate.center)
+    })
+}
+
+/// The options with numbers for what they leave to the scan, the centre too.
+pub fn settle(
+    stack: &dyn Stack,
+    angles: Option<Vec<f64>>,
+    options: &Options,
+    watcher: &mut Watcher<'_>,
+) -> Result<Options> {
+    let rows = stack.shape()[0];
+    with_subject(stack, angles, options, |subject| {
+        let mut settled = subject.settle(options, &Estimates::default(), watcher)?;
+        let align = AlignRecipe::resolve(&settled, &ScanFacts::of_samples(stack.shape(), options))?;
+        if !matches!(settled.center, Some(Center::At(_))) {
+            let estimate = subject
+                .find_center(&Vec::from_iter(0..rows), align.as_ref(), &watcher.cancel)?
+                .rounded()
+                .estimate;
+            checks::tell_of_estimate(&estimate, rows, align.map_or(0.0, |align| align.tilt_degrees), watcher);
+            settled.center = Some(Center::At(estimate.center));
+        }
+        Ok(settled)
+    })
+}
