@@ -216,6 +216,8 @@ class Bench:
             last = (out.read().strip().splitlines() or [""])[-1]
         if process.returncode:
             row = {"not_run": f"status {process.returncode}: {last[:300]}"}
+        elif '"findings"' in last:
+            row["findings"] = [finding["code"] for finding in json.loads(last)["findings"]]
         elif last.startswith("{"):
             row |= {key: json.loads(last)[key] for key in ("kernel", "center", "stage_seconds", "gpu_memory")}
             if check:
@@ -251,6 +253,18 @@ class Bench:
         rows.sort(key=lambda row: row.get("seconds", 0))
         return rows[0] if "not_run" in rows[0] else rows[1] | {"all_seconds": [r["seconds"] for r in rows]}
 
+    def check(self, *options: str) -> Row:
+        return self.timed([self.sinoray, "check", str(self.scan), "--json", "--overwrite", *options])
+
+    def aligned(self) -> Row:
+        """With a tilt of 1° and shifts of ±3 pixels, in turns with the plain run."""
+        shifts = self.folder / "shifts.txt"
+        np.savetxt(shifts, np.random.default_rng(0).uniform(-3, 3, (self.views, 2)))
+        turns = [(self.recon(), self.recon("--tilt", "1", "--shifts", str(shifts), plain=False)) for _ in range(3)]
+        plain, aligned = ([row.get("seconds") for row in rows] for rows in zip(*turns, strict=True))
+        middle = sorted((row for _, row in turns), key=lambda row: row.get("seconds", 0))[1]
+        return middle | {"all_seconds": aligned, "plain_seconds": plain}
+
     def nabu(self, preproc: str = "", phase: str = "method = none") -> Row:
         self.output.mkdir()
         config = self.folder / "nabu.conf"
@@ -276,6 +290,10 @@ CASES: dict[str, Callable[[Bench], Row]] = {
     "auto-center": lambda bench: bench.median_of_three("--center", "auto", plain=False),
     "all-steps": lambda bench: bench.recon(*ALL_STEPS, plain=False),
     "all-steps-70G": lambda bench: bench.recon(*ALL_STEPS, "--gpu-memory", "70G", plain=False),
+    "tilt-and-shifts": lambda bench: bench.aligned(),
+    "auto-tilt-and-shifts": lambda bench: bench.recon("--tilt", "auto", "--shifts", "auto", plain=False),
+    "check": lambda bench: bench.check(),
+    "check-report": lambda bench: bench.check("--report", str(bench.folder / "report.html")),
     "munch-and-unsharp": lambda bench: bench.recon("--rings", "munch", "--unsharp", "1,1", plain=False),
     "nabu": lambda bench: bench.nabu(),
     "nabu-all-steps": lambda bench: bench.nabu(
@@ -301,6 +319,7 @@ def main() -> int:
         bench.recon("--rows", f":{min(256, bench.width)}")
         bench.recon("--rows", ":16", "--method", "fourier")
         bench.recon("--rows", ":2", "--outliers", "1", "--rings", "vo", "--paganin", "100", plain=False)
+        bench.recon("--rows", ":2", "--tilt", "1", plain=False)
         for name in arguments.cases:
             try:
                 row = CASES[name](bench)

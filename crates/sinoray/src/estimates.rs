@@ -5,19 +5,21 @@ use std::sync::{Arc, Mutex};
 
 use sinoray_core::WarningCode;
 use sinoray_core::sync::lock;
-use sinoray_io::StoredViews;
+use sinoray_io::{StoredViews, Values};
 use sinoray_prep::projections::{Projections, Straightened};
 use sinoray_prep::symptoms::outlier_threshold;
 
 use crate::options::{Center, Options, Shifts, Tilt};
 use crate::recipe::{AlignRecipe, for_option};
 use crate::watcher::Watcher;
-use crate::{AlignmentEstimate, AlignmentFinder, Cancel, CenterEstimate, CenterFinder, Error, Result};
+use crate::{AlignmentEstimate, AlignmentFinder, Cancel, CenterEstimate, CenterFinder, Domain, Error, Result};
 
 /// A scan that estimates are made of. They run on the CPU, so they are the same on every machine and need not
 /// wait for CUDA to start.
 pub(crate) struct Subject<'a> {
     pub scan: &'a dyn Projections,
+    /// What it holds before it is normalised.
+    pub values: Values,
     pub angles: &'a [f64],
     /// The detector column that its samples begin with.
     pub first_column: f64,
@@ -48,7 +50,7 @@ impl<K: PartialEq, V: Clone> Memo<K, V> {
 
 #[derive(Default)]
 pub(crate) struct Estimates {
-    threshold: Memo<(), f64>,
+    threshold: Memo<Domain, f64>,
     alignment: Memo<(Option<Tilt>, Option<Shifts>), AlignmentEstimate>,
 }
 
@@ -96,14 +98,20 @@ impl Options {
         Ok(())
     }
 
+    /// What the outlier filter works on.
+    pub(crate) fn outlier_domain(&self, values: Values) -> Domain {
+        if values == Values::Attenuation && self.paganin.is_none() { Domain::Attenuation } else { Domain::Transmission }
+    }
+
     pub(crate) fn settle_outliers(
         &mut self,
         scan: &dyn Projections,
+        values: Values,
         kept: &Estimates,
         watcher: &mut Watcher<'_>,
     ) -> Result<()> {
         if self.outliers == Some(Self::AUTO_OUTLIERS) {
-            let threshold = kept.threshold.get_or_make((), || outlier_threshold(scan))?;
+            let threshold = kept.threshold.get_or_make(self.outlier_domain(values), || outlier_threshold(scan, self.outlier_domain(values)))?;
             watcher.info(format!("the threshold for outliers is {threshold}"));
             self.outliers = Some(threshold);
         }
@@ -125,7 +133,7 @@ impl Subject<'_> {
     pub fn settle(&self, options: &Options, kept: &Estimates, watcher: &mut Watcher<'_>) -> Result<Options> {
         let mut settled = options.clone();
         settled.read_shifts(self.views)?;
-        settled.settle_outliers(self.scan, kept, watcher)?;
+        settled.settle_outliers(self.scan, self.values, kept, watcher)?;
         let finds_tilt = settled.tilt == Some(Tilt::Auto);
         let finds_shifts = matches!(settled.shifts, Some(Shifts::Auto | Shifts::Stored));
         if !finds_tilt && !finds_shifts {

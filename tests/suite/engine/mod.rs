@@ -1,4 +1,5 @@
 mod accuracy;
+mod alignment;
 mod arrays;
 mod bad_input;
 mod correction;
@@ -24,6 +25,7 @@ use crate::harness::Suite;
 
 pub fn register(suite: &mut Suite) {
     accuracy::register(suite);
+    alignment::register(suite);
     arrays::register(suite);
     bad_input::register(suite);
     correction::register(suite);

@@ -125,6 +125,7 @@ impl<'a> Consistency<'a> {
                 let blocks = self.blocks(&lines, &unknowns.pose(), level, Some(unknowns.directions()));
                 misfit = Block::misfit(&blocks);
                 last = unknowns.improve(&blocks);
+                if std::env::var("DBG").is_ok() { let p = unknowns.pose(); eprintln!("L{} {:?} {} {:?} r{:.0} c {:.2} t {:.3} s0 {:.2?} s100 {:.2?} {:.3?} err {:.3?}", level.harmonics, self.survey.extent.air, lines.len(), lines[0].cover, lines[0].radius, p.center, p.tilt.to_degrees(), p.shifts[0], p.shifts[100], [misfit.cost, misfit.excess], last.shift_errors); }
                 if last.is_negligible {
                     break;
                 }

@@ -4,6 +4,7 @@ use ndarray::{Array1, Array2, Array3, ArrayView2, ArrayView3, Axis, s};
 use rayon::prelude::*;
 use sinoray_core::Result;
 
+use crate::Domain;
 use crate::projections::Projections;
 use crate::statistics::{median, noise_of, quantile, spread};
 use crate::survey::{remove_spots, running_median};
@@ -37,8 +38,6 @@ pub struct Spots {
     /// Of all samples.
     pub share: f64,
     pub count: usize,
-    /// For the outlier filter.
-    pub threshold: f64,
 }
 
 pub struct Pixels {
@@ -90,16 +89,16 @@ pub(super) fn examine(
     let noise = sinograms.iter().map(|sinogram| dark_noise(sinogram.view()));
     Ok(Pixels {
         stripes: stripes(&sinograms, &axes),
-        spots: spots(&excesses(&bands), &flashes(&bands, &next)),
+        spots: spots(&excesses(&bands, Domain::Transmission), &flashes(&bands, &next)),
         noise: median(noise).unwrap_or(0.0).into(),
     })
 }
 
 /// A threshold for the outlier filter that noise and fine detail stay below. Those darken a pixel as often as they
 /// brighten it, and spots only brighten.
-pub fn outlier_threshold(scan: &dyn Projections) -> Result<f64> {
+pub fn outlier_threshold(scan: &dyn Projections, domain: Domain) -> Result<f64> {
     let [rows, views, _] = scan.shape();
-    Ok(threshold(&excesses(&Bands::read(scan, [0, rows - 1], &Vec::from_iter(0..views))?.bands)))
+    Ok(threshold(&excesses(&Bands::read(scan, [0, rows - 1], &Vec::from_iter(0..views))?.bands, domain)))
 }
 
 fn threshold(excesses: &[f32]) -> f64 {
@@ -108,9 +107,10 @@ fn threshold(excesses: &[f32]) -> f64 {
     (f64::from(threshold) * 1e3).ceil() / 1e3
 }
 
-/// How much more each pixel of the bands' middle rows transmits than the median of those around it, beyond what
+/// How much brighter each pixel of the bands' middle rows is than the median of those around it, beyond what
 /// it always does.
-fn excesses(bands: &[Array3<f32>]) -> Vec<f32> {
+fn excesses(bands: &[Array3<f32>], domain: Domain) -> Vec<f32> {
+    let brightness = |integral: f32| if domain == Domain::Transmission { (-integral).exp() } else { -integral };
     let of_band = |band: ArrayView3<'_, f32>| {
         let (rows, views, columns) = band.dim();
         let mut excesses = Array2::from_shape_fn((views, columns), |(view, column)| {
@@ -119,7 +119,7 @@ fn excesses(bands: &[Array3<f32>]) -> Vec<f32> {
                 band[[row, view, (column + place % 3).saturating_sub(1).min(columns - 1)]]
             });
             let (_, median, _) = around.select_nth_unstable_by(4, f32::total_cmp);
-            (-band[[rows / 2, view, column]]).exp() - (-*median).exp()
+            brightness(band[[rows / 2, view, column]]) - brightness(*median)
         });
         for mut column in excesses.columns_mut() {
             let lasting = median(column.iter().copied()).unwrap_or(0.0);
@@ -144,10 +144,9 @@ fn flashes(bands: &[Array3<f32>], next: &[Array3<f32>]) -> Vec<f32> {
 }
 
 fn spots(excesses: &[f32], flashes: &[f32]) -> Option<Spots> {
-    let threshold = threshold(excesses);
-    let least = LEAST_SPOT.max(1.5 * threshold as f32);
+    let least = LEAST_SPOT.max(1.5 * threshold(excesses) as f32);
     let count = excesses.iter().zip(flashes).filter(|&(&excess, &flash)| excess.min(flash) > least).count();
-    (count >= LEAST_SPOTS).then_some(Spots { share: count as f64 / excesses.len() as f64, count, threshold })
+    (count >= LEAST_SPOTS).then_some(Spots { share: count as f64 / excesses.len() as f64, count })
 }
 
 /// From second differences along the rows, among the tenth of the samples that attenuate most.

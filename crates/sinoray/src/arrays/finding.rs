@@ -1,6 +1,6 @@
 //! The axis, the tilt and the shifts of line integrals in memory.
 
-use sinoray_io::StoredViews;
+use sinoray_io::{StoredViews, Values};
 
 use super::stack::Normalised;
 use super::{Extras, Stack, resolve};
@@ -24,7 +24,7 @@ fn with_subject<R>(
     let (_, geometry) = resolve([views, columns], Extras { angles, ..Extras::default() }, &about_the_middle)?;
     let scan = Normalised { raw: stack, correction: Correction::attenuation() };
     work(&Subject {
-        scan: &scan,
+        scan: &scan, values: Values::Attenuation,
         angles: geometry.angles(),
         first_column,
         views: &StoredViews::all(views),

@@ -246,7 +246,7 @@ pub fn correction(
         None => Correction::attenuation(),
     };
     let scan = Normalised { raw, correction: normalising };
-    options.settle_outliers(&scan, &Estimates::default(), watcher)?;
+    options.settle_outliers(&scan, values, &Estimates::default(), watcher)?;
     Ok(Recipe::resolve(&options, &facts)?.prepare.complete_from(first_row, scan.correction))
 }
 

@@ -12,6 +12,7 @@ impl Setup<'_> {
     pub fn subject(&self) -> Subject<'_> {
         Subject {
             scan: self,
+            values: self.recipe.input.values,
             angles: self.angles(),
             first_column: self.recipe.input.columns().start as f64,
             views: self.scan.stored_views(),

@@ -2,7 +2,7 @@
 
 use sinoray_core::wording::Spelling;
 use sinoray_core::{Remark, WarningCode};
-use sinoray_prep::symptoms::{Opposites, Symptoms};
+use sinoray_prep::symptoms::{Opposites, Symptoms, outlier_threshold};
 
 use super::{Confidence, Finding};
 use crate::Result;
@@ -264,7 +264,7 @@ impl Doctor<'_> {
             let text = format!(
                 "one sample in {:.0} is a bright spot, which leaves a streak; add `outliers={}`",
                 1.0 / spots.share,
-                spots.threshold
+                outlier_threshold(self.setup, self.mended.outlier_domain(self.setup.recipe.input.values))?
             );
             self.add(WarningCode::Spots, sure_if(spots.count >= 20), &text)?;
         }
