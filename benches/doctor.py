@@ -63,18 +63,24 @@ class Bench:
 
         seeds = iter(range(FIRST_SEED, 2 * FIRST_SEED))
         scans = [(None, sound(next(seeds))) for _ in range(SOUND_SCANS)]
-        flawed = [(flaw, with_flaw(sound(next(seeds)), flaw)) for flaw in FLAWS for _ in range(SCANS_OF_A_FLAW)]
+        flawed = [
+            (flaw, with_flaw(sound(next(seeds)), flaw)) for flaw in FLAWS for _ in range(SCANS_OF_A_FLAW)
+        ]
         with ThreadPoolExecutor(2) as pool:
             found = [
                 {"flaw": flaw, "seed": scan.seed, "found": codes_of_scan}
-                for (flaw, scan), codes_of_scan in zip([*scans, *flawed], pool.map(codes, [scan for _, scan in [*scans, *flawed]]), strict=True)
+                for (flaw, scan), codes_of_scan in zip(
+                    [*scans, *flawed], pool.map(codes, [scan for _, scan in [*scans, *flawed]]), strict=True
+                )
             ]
         return {
             "sound_scans": len(scans),
             "flawed_scans": len(flawed),
             "false_alarms": [row for row in found if not row["flaw"] and row["found"]],
             "missed": [row for row in found if row["flaw"] and row["flaw"] not in row["found"]],
-            "with_other_findings": [row for row in found if row["flaw"] in row["found"] and len(row["found"]) > 1],
+            "with_other_findings": [
+                row for row in found if row["flaw"] in row["found"] and len(row["found"]) > 1
+            ],
         }
 
     def center(self) -> Row:
@@ -83,7 +89,10 @@ class Bench:
         warnings.simplefilter("ignore", UserWarning)
         rows = {}
         for name, case in CENTER_CASES.items():
-            scans = [replace(scan, offset=np.random.default_rng(scan.seed).uniform(-20, 20)) for scan in repeats(case)]
+            scans = [
+                replace(scan, offset=np.random.default_rng(scan.seed).uniform(-20, 20))
+                for scan in repeats(case)
+            ]
             own = [self.answer("center", scan)["center"] - scan.center for scan in scans]
             peer = [find_center_vo(scan.sinograms().mean(0), ncore=1) - scan.center for scan in scans]
             rows[name] = {"sinoray_rms": rms(own), "algotom_rms": rms(peer)}
@@ -114,7 +123,11 @@ def rms(errors: Any) -> float:
     return round(float(np.sqrt(np.mean(np.square(errors)))), 4)
 
 
-PARTS: dict[str, Callable[[Bench], Row]] = {"check": Bench.check, "center": Bench.center, "alignment": Bench.alignment}
+PARTS: dict[str, Callable[[Bench], Row]] = {
+    "check": Bench.check,
+    "center": Bench.center,
+    "alignment": Bench.alignment,
+}
 
 
 def main() -> None:

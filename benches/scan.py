@@ -260,7 +260,9 @@ class Bench:
         """With a tilt of 1° and shifts of ±3 pixels, in turns with the plain run."""
         shifts = self.folder / "shifts.txt"
         np.savetxt(shifts, np.random.default_rng(0).uniform(-3, 3, (self.views, 2)))
-        turns = [(self.recon(), self.recon("--tilt", "1", "--shifts", str(shifts), plain=False)) for _ in range(3)]
+        turns = [
+            (self.recon(), self.recon("--tilt", "1", "--shifts", str(shifts), plain=False)) for _ in range(3)
+        ]
         plain, aligned = ([row.get("seconds") for row in rows] for rows in zip(*turns, strict=True))
         middle = sorted((row for _, row in turns), key=lambda row: row.get("seconds", 0))[1]
         return middle | {"all_seconds": aligned, "plain_seconds": plain}

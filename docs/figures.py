@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 import tifffile
 
 DOCS = Path(__file__).resolve().parent
-TITLES = {"raw": "as it is", "spots": "--outliers", "rings": "+ --rings vo", "phase": "+ --paganin"}
+TITLES = {"raw": "as it is", "mended": "mended.toml", "vo": "+ --rings vo", "phase": "+ --paganin"}
 
 
 def main(sinoray: str) -> None:

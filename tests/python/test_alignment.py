@@ -60,7 +60,19 @@ def test_slices_do_not_depend_on_rows_budgets_or_shards(folder, given, recon, ba
 def test_estimates_give_the_same_slices_when_they_are_passed_back(folder, tmp_path):
     scan, saved = folder / "scan.h5", tmp_path / "saved.txt"
     common = ["--backend", "cpu", "--rows", "18:22", "--skip-views", "7"]
-    found = answer("recon", scan, "-o", tmp_path / "a.npy", "--tilt", "auto", "--shifts", "auto", "--save-shifts", saved, *common)
+    found = answer(
+        "recon",
+        scan,
+        "-o",
+        tmp_path / "a.npy",
+        "--tilt",
+        "auto",
+        "--shifts",
+        "auto",
+        "--save-shifts",
+        saved,
+        *common,
+    )
     assert found["warning_codes"] == [] and abs(found["tilt_degrees"] - CROOKED.tilt) < 0.05
     run("recon", scan, "-o", tmp_path / "b.npy", "--tilt", found["tilt_degrees"], "--shifts", saved, *common)
     assert np.array_equal(np.load(tmp_path / "a.npy"), np.load(tmp_path / "b.npy"))
@@ -81,7 +93,9 @@ def test_estimates_give_the_same_slices_when_they_are_passed_back(folder, tmp_pa
 )
 def test_the_tilt_is_found(scan):
     found = sinoray.find_alignment(scan.sinograms(), scan.angles, shifts="none")
-    assert abs(found.tilt - scan.tilt) < 0.03 and abs(found.center - scan.center) < 0.15 and found.shifts is None
+    assert (
+        abs(found.tilt - scan.tilt) < 0.03 and abs(found.center - scan.center) < 0.15 and found.shifts is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -132,7 +146,9 @@ def test_stored_translations_are_used_where_they_describe_the_image(tmp_path):
     assert found["warning_codes"] == []
     assert np.allclose(np.loadtxt(tmp_path / "shifts.txt"), scan.shifts - scan.shifts.mean(0), atol=1e-3)
     unrelated = stored("unrelated.h5", *replace(scan, seed=1).shifts.T)
-    assert "no stored translation describes" in run("center", unrelated, "--shifts", "stored", status=2).stderr
+    assert (
+        "no stored translation describes" in run("center", unrelated, "--shifts", "stored", status=2).stderr
+    )
 
 
 def test_mistakes_are_named_and_nothing_is_lost(folder, recon, tmp_path):
@@ -151,14 +167,27 @@ def test_mistakes_are_named_and_nothing_is_lost(folder, recon, tmp_path):
 
 
 def test_other_shifts_do_not_resume(folder, given, tmp_path):
-    command = ["recon", folder / "scan.h5", "-o", tmp_path / "x.npy", "--rows", 20, "--backend", "cpu", "--resume"]
+    command = [
+        "recon",
+        folder / "scan.h5",
+        "-o",
+        tmp_path / "x.npy",
+        "--rows",
+        20,
+        "--backend",
+        "cpu",
+        "--resume",
+    ]
     run(*command, *given)
     np.savetxt(tmp_path / "other.txt", CROOKED.shifts[::-1])
     assert "shifts was" in run(*command, *given, "--shifts", tmp_path / "other.txt", status=1).stderr
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(17, 21)])
-@pytest.mark.parametrize("settings", [{"tilt": "auto", "shifts": "auto"}, {"tilt": 2.5, "outliers": "auto", "shifts": "shifts.txt"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"tilt": "auto", "shifts": "auto"}, {"tilt": 2.5, "outliers": "auto", "shifts": "shifts.txt"}],
+)
 def test_python_gives_the_commands_slices(folder, recon, rows, settings, monkeypatch):
     monkeypatch.chdir(folder)
     flags = [text for name, value in settings.items() for text in (f"--{name}", value)]

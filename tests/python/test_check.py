@@ -40,8 +40,14 @@ def codes(found):
 def test_a_sound_scan_has_no_findings_and_no_warnings(tmp_path, seed):
     scan = sound(seed)
     found = answer("check", scan.write(tmp_path / "scan.h5"))
-    assert found["findings"] == [] and abs(found["center"] - scan.center) < 0.1 and abs(found["tilt_degrees"]) < 0.03
-    assert answer("recon", tmp_path / "scan.h5", "-o", tmp_path / "x.npy", "--rows", 15)["warning_codes"] == []
+    assert (
+        found["findings"] == []
+        and abs(found["center"] - scan.center) < 0.1
+        and abs(found["tilt_degrees"]) < 0.03
+    )
+    assert (
+        answer("recon", tmp_path / "scan.h5", "-o", tmp_path / "x.npy", "--rows", 15)["warning_codes"] == []
+    )
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
@@ -80,11 +86,22 @@ def test_the_saved_configuration_mends_many_flaws_at_once(tmp_path, recon):
     clean = replace(SOUND, photons=40_000)
     flawed = replace(clean, tilt=-2, drift=(0, 4), decay=0.2, spots=1e-3, bad_views={30: "dark", 90: "torn"})
     path, config = flawed.write(tmp_path / "scan.h5"), tmp_path / "elsewhere/mended.toml"
-    found = answer("check", path, "--save-config", config, "--filter", "hann", "--skip-views", 5, "--clip-circle")
+    found = answer(
+        "check", path, "--save-config", config, "--filter", "hann", "--skip-views", 5, "--clip-circle"
+    )
     assert sorted(codes(found)) == ["axis-tilted", "bad-views", "beam-decay", "drift", "spots"]
     assert found["findings"][0]["value"] == "5,30,90"
     run("recon", path, "--config", config, "-o", tmp_path / "x.npy", "--rows", 16, "--strict")
-    expected = recon(clean.write(tmp_path / "clean.h5"), "--center", clean.center, "--filter", "hann", "--rows", 16, "--clip-circle")
+    expected = recon(
+        clean.write(tmp_path / "clean.h5"),
+        "--center",
+        clean.center,
+        "--filter",
+        "hann",
+        "--rows",
+        16,
+        "--clip-circle",
+    )
     assert distance(np.load(tmp_path / "x.npy"), expected) < 0.1
 
 
@@ -120,7 +137,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path, backend):
 
 def test_noise_and_resolution_follow_the_photons(tmp_path, recon):
     def measured(photons):
-        path = replace(SOUND, views=400, rows=8, photons=photons, attenuation=0.5).write(tmp_path / f"{photons}.h5")
+        path = replace(SOUND, views=400, rows=8, photons=photons, attenuation=0.5).write(
+            tmp_path / f"{photons}.h5"
+        )
         found = answer("check", path, "--report", path.with_suffix(".html"), "--rows", 4, "--bin", 1)
         return found, recon(path, "--center", found["center"], "--rows", 4)[0, 24:136, 24:136]
 
@@ -144,3 +163,13 @@ def test_python_gives_the_commands_findings(tmp_path):
     [finding] = found.findings
     assert (finding.option, finding.value) == ("skip_views", expected["findings"][0]["value"])
     assert "skip_views=" in finding.message and found.center == expected["center"] and found.noise > 0
+
+
+@pytest.mark.parametrize(
+    ("flaws", "found"), [([], []), (["--tilt", 1.2], ["axis-tilted"]), (["--jitter", "2,1"], ["jitter"])]
+)
+def test_a_fit_stays_put_on_the_phantom_whose_noise_is_slight(tmp_path, flaws, found):
+    shape = ["--views", 240, "--width", 768, "--rows", 64, "--center", 392.4, "--photons", 20000]
+    run("phantom", "-o", tmp_path / "scan.h5", *shape, *flaws)
+    diagnosis = answer("check", tmp_path / "scan.h5")
+    assert codes(diagnosis) == found and abs(diagnosis["center"] - 392.4) < 0.25

@@ -155,3 +155,24 @@ def test_removing_the_neutron_scans_bright_spots_clears_its_streaks(real, recon)
     print(spotted[0][air].std(), cleaned[0][air].std())
     assert cleaned[0][air].std() < 0.9 * spotted[0][air].std()
     assert cleaned.sum() == pytest.approx(spotted.sum(), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("scan", "options", "center", "found"),
+    [
+        ("aps_tooth/tooth.h5", [], 295.9, []),
+        ("derived/nxtomo_vds/scan.nx", [], 85.8, []),
+        ("derived/wood_half_acquisition.tif", ["--range", 360], 39.7, ["looks-like-half-tomo"]),
+        ("sinograms/woodsino_0200.tif", ["--range", 180], 283.7, ["wrong-range"]),
+        (
+            "sinograms/sinogram_360_neutron_image.tif",
+            ["--range", 360, "--endpoint", "--values", "counts"],
+            245,
+            ["rings"],
+        ),
+    ],
+)
+def test_check_finds_what_the_slices_show(real, scan, options, center, found):
+    diagnosis = answer("check", real / scan, *options)
+    assert [finding["code"] for finding in diagnosis["findings"]] == found
+    assert abs(diagnosis["center"] - center) < 0.3

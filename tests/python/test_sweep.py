@@ -12,7 +12,9 @@ from helpers import answer, distance, run
 @pytest.fixture(scope="module")
 def scan(tmp_path_factory):
     path = tmp_path_factory.mktemp("sweep") / "scan.h5"
-    run("phantom", "-o", path, "--rows", 9, "--width", 128, "--views", 200, "--center", 66, "--photons", 30000)
+    run(
+        "phantom", "-o", path, "--rows", 9, "--width", 128, "--views", 200, "--center", 66, "--photons", 30000
+    )
     return path
 
 
@@ -26,12 +28,17 @@ def scan(tmp_path_factory):
         ("unsharp", "0.1,1;2,1", "2,1"),
     ],
 )
-def test_each_trial_is_recons_slice_and_the_right_one_is_sharpest(scan, recon, tmp_path, backend, name, values, sharpest):
+def test_each_trial_is_recons_slice_and_the_right_one_is_sharpest(
+    scan, recon, tmp_path, backend, name, values, sharpest
+):
     common = ["--center", 66, "--precision", "f32", *backend]
     made = answer("sweep", scan, "--vary", f"{name}={values}", "-o", tmp_path / "trials", *common)
     assert max(made["trials"], key=lambda trial: trial["sharpness"])["value"] == sharpest
     last = made["trials"][-1]
-    assert distance(tifffile.imread(last["path"]), recon(scan, *common, "--rows", 4, f"--{name}", last["value"])) < 1e-5
+    assert (
+        distance(tifffile.imread(last["path"]), recon(scan, *common, "--rows", 4, f"--{name}", last["value"]))
+        < 1e-5
+    )
     assert Image.open(made["contact_sheet"]).width > 2 * 128 and Image.open(made["crops"]).width > 2 * 128
 
 
@@ -48,7 +55,14 @@ def test_what_the_option_does_not_affect_is_done_once(scan, tmp_path):
 
 
 def test_mistakes_come_before_any_file(scan, tmp_path):
-    for vary in ("center", "centre=1,2", "dtype=u8,u16", "filter=hann,hen", "center=0:1e9:1", "vo=3,5,3;2,5,3"):
+    for vary in (
+        "center",
+        "centre=1,2",
+        "dtype=u8,u16",
+        "filter=hann,hen",
+        "center=0:1e9:1",
+        "vo=3,5,3;2,5,3",
+    ):
         run("sweep", scan, "--vary", vary, "-o", tmp_path / "trials", status=2)
     assert not (tmp_path / "trials").exists()
     command = ["sweep", scan, "--vary", "bin=1,2", "-o", tmp_path / "trials"]

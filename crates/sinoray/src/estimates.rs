@@ -12,7 +12,9 @@ use sinoray_prep::symptoms::outlier_threshold;
 use crate::options::{Center, Options, Shifts, Tilt};
 use crate::recipe::{AlignRecipe, for_option};
 use crate::watcher::Watcher;
-use crate::{AlignmentEstimate, AlignmentFinder, Cancel, CenterEstimate, CenterFinder, Domain, Error, Result};
+use crate::{
+    AlignmentEstimate, AlignmentFinder, Cancel, CenterEstimate, CenterFinder, Domain, Error, Result,
+};
 
 /// A scan that estimates are made of. They run on the CPU, so they are the same on every machine and need not
 /// wait for CUDA to start.
@@ -100,7 +102,11 @@ impl Options {
 
     /// What the outlier filter works on.
     pub(crate) fn outlier_domain(&self, values: Values) -> Domain {
-        if values == Values::Attenuation && self.paganin.is_none() { Domain::Attenuation } else { Domain::Transmission }
+        if values == Values::Attenuation && self.paganin.is_none() {
+            Domain::Attenuation
+        } else {
+            Domain::Transmission
+        }
     }
 
     pub(crate) fn settle_outliers(
@@ -111,7 +117,9 @@ impl Options {
         watcher: &mut Watcher<'_>,
     ) -> Result<()> {
         if self.outliers == Some(Self::AUTO_OUTLIERS) {
-            let threshold = kept.threshold.get_or_make(self.outlier_domain(values), || outlier_threshold(scan, self.outlier_domain(values)))?;
+            let threshold = kept.threshold.get_or_make(self.outlier_domain(values), || {
+                outlier_threshold(scan, self.outlier_domain(values))
+            })?;
             watcher.info(format!("the threshold for outliers is {threshold}"));
             self.outliers = Some(threshold);
         }

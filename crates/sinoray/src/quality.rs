@@ -87,8 +87,7 @@ impl Halves {
 
     /// The shortest period, in pixels, down to which the halves agree. It is 2 if they do throughout.
     pub fn resolution(&self) -> f64 {
-        let last_resolved = self.correlation.iter().rposition(|&[_, correlation]| correlation >= RESOLVED);
-        let first_lost = self.correlation.get(last_resolved.map_or(0, |ring| ring + 1));
+        let first_lost = self.correlation.iter().find(|&&[_, correlation]| correlation < RESOLVED);
         first_lost.map_or(2.0, |&[frequency, _]| 1.0 / frequency)
     }
 }
@@ -125,10 +124,13 @@ mod tests {
     fn halves_agree_up_to_the_signals_highest_frequency() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut noise = || Array2::from_shape_simple_fn((400, 400), || random.f32() - 0.5);
-        let wave = Array2::from_shape_fn((400, 400), |(_, column)| {
-            (column as f32 * std::f32::consts::TAU / 8.0).sin()
+        // Waves of every frequency up to an eighth of a cycle per pixel.
+        let signal = Array2::from_shape_fn((400, 400), |(_, column)| {
+            let phase =
+                |wave: usize| (column * wave) as f32 * std::f32::consts::TAU / 128.0 + (wave * wave) as f32;
+            (1..=16).map(|wave| phase(wave).sin()).sum::<f32>()
         });
-        let halves = Halves::compare((wave + noise()).view(), noise().view());
+        let halves = Halves::compare((signal + noise()).view(), noise().view());
         assert!((halves.noise / 12f64.sqrt().recip() - 1.0).abs() < 0.02);
         assert!((6.0..=8.0).contains(&halves.resolution()), "{}", halves.resolution());
     }

@@ -77,12 +77,6 @@ impl CenterFinder {
         let agrees = (center - of_pairs.center).abs() < NEAR * width;
         let is_usable = fit.has_converged && fit.center_error < NEAR * width && (is_inside || agrees);
         let is_sure = is_usable && fit.center_error < SURE_ERROR && fit.misfit.excess < MAX_EXCESS;
-        if std::env::var("DBG").is_ok() {
-            eprintln!(
-                "pair {of_pairs:?} all {center:.2} ±{:.3} {:?} conv {} {is_inside}",
-                fit.center_error, fit.misfit, fit.has_converged
-            );
-        }
         Ok(if is_sure {
             CenterEstimate { center, doubt: None, tilt_degrees: None, ..of_pairs }
         } else if is_usable && (of_pairs.doubt.is_some() || fit.misfit.excess < MAX_EXCESS) {

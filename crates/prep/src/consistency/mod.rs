@@ -24,7 +24,7 @@ use sinoray_core::{Cancel, Result};
 use self::block::Block;
 pub use self::finder::{AlignmentEstimate, AlignmentFinder};
 pub(crate) use self::finder::{drift_of, estimate_of, without_gauge};
-use self::harmonics::Harmonics;
+use self::harmonics::{Harmonics, Parity};
 pub(crate) use self::lines::{Cover, Line, max_lines};
 pub(crate) use self::solver::DRIFT_DEGREE;
 use self::solver::{Step, Unknowns};
@@ -115,7 +115,11 @@ impl<'a> Consistency<'a> {
 
     /// Refines a pose through these levels.
     pub fn fit(&self, start: Pose, freedom: Freedom, levels: &[Level]) -> Result<Fit> {
-        let mut unknowns = Unknowns::new(self.survey, start, freedom, self.shows_drift());
+        // The centre and the tilt need no gauge, and are spared the making of its basis.
+        let moves = freedom.drift || freedom.jitter;
+        let gauge =
+            if moves { self.harmonics.basis(Parity::Any, 3).to_owned() } else { Array2::default((0, 0)) };
+        let mut unknowns = Unknowns::new(self.survey, start, freedom, self.shows_drift(), gauge);
         let mut last = Step::default();
         let mut misfit = Misfit { cost: 0.0, excess: 0.0 };
         for &level in levels {
@@ -125,7 +129,6 @@ impl<'a> Consistency<'a> {
                 let blocks = self.blocks(&lines, &unknowns.pose(), level, Some(unknowns.directions()));
                 misfit = Block::misfit(&blocks);
                 last = unknowns.improve(&blocks);
-                if std::env::var("DBG").is_ok() { let p = unknowns.pose(); eprintln!("L{} {:?} {} {:?} r{:.0} c {:.2} t {:.3} s0 {:.2?} s100 {:.2?} {:.3?} err {:.3?}", level.harmonics, self.survey.extent.air, lines.len(), lines[0].cover, lines[0].radius, p.center, p.tilt.to_degrees(), p.shifts[0], p.shifts[100], [misfit.cost, misfit.excess], last.shift_errors); }
                 if last.is_negligible {
                     break;
                 }

@@ -1,7 +1,8 @@
 //! The unknowns of a fit, and one Gauss–Newton step in them.
 //!
 //! A view's shift is a smooth drift plus its own jitter. Each unknown has a normal prior, so that one which
-//! the data do not decide stays near 0.
+//! the data do not decide stays near 0. The shifts that only move the sample or the axis are left out: nothing
+//! holds them, so the least error in a slope would drive them far.
 
 use ndarray::{Array1, Array2, ArrayView1, s};
 use rayon::prelude::*;
@@ -54,6 +55,8 @@ pub struct Unknowns {
     jitters: Vec<(usize, f64)>,
     /// One for each mode, and then for each view in each direction that has jitter.
     values: Array1<f64>,
+    /// A constant, the cosine and the sine, made orthonormal, as `3 × views`.
+    gauge: Array2<f32>,
     width: f64,
     column_step: f64,
 }
@@ -71,8 +74,21 @@ pub(crate) fn drift_patterns(views: &[usize]) -> Vec<Array1<f64>> {
     patterns.split_off(1)
 }
 
+/// Across, all of the gauge is taken out, and down its constant.
+fn off_gauge(shifts: Array1<f32>, gauge: &Array2<f32>, direction: usize) -> Array1<f32> {
+    let gauge = if direction == ACROSS { gauge.view() } else { gauge.slice(s![..1, ..]) };
+    let inside = gauge.dot(&shifts).dot(&gauge);
+    shifts - inside
+}
+
 impl Unknowns {
-    pub fn new(survey: &Survey, start: Pose, freedom: Freedom, drifts_across: bool) -> Self {
+    pub fn new(
+        survey: &Survey,
+        start: Pose,
+        freedom: Freedom,
+        drifts_across: bool,
+        gauge: Array2<f32>,
+    ) -> Self {
         let views = survey.views.len();
         let width = survey.width();
         let mut modes =
@@ -85,7 +101,8 @@ impl Unknowns {
             if freedom.drift && (drifts_across || direction == DOWN) {
                 for (degree, pattern) in (1..).zip(drift_patterns(&survey.views)) {
                     let variance = (USUAL_DRIFT * width / f64::from(degree * degree)).powi(2);
-                    modes.push(Mode { direction, pattern: pattern.mapv(|value| value as f32), variance });
+                    let pattern = off_gauge(pattern.mapv(|value| value as f32), &gauge, direction);
+                    modes.push(Mode { direction, pattern, variance });
                 }
             }
             if freedom.jitter {
@@ -93,7 +110,7 @@ impl Unknowns {
             }
         }
         let values = Array1::zeros(modes.len() + jitters.len() * views);
-        Self { start, modes, jitters, values, width, column_step: survey.column_step }
+        Self { start, modes, jitters, values, gauge, width, column_step: survey.column_step }
     }
 
     /// Whether anything moves across, down, and by turning.
@@ -135,8 +152,8 @@ impl Unknowns {
             motion.row_mut(mode.direction).scaled_add(amount as f32, &mode.pattern);
         }
         for (index, &(direction, _)) in self.jitters.iter().enumerate() {
-            let jitter = values.slice(s![self.jitter_range(index)]);
-            motion.row_mut(direction).zip_mut_with(&jitter, |sum, &amount| *sum += amount as f32);
+            let jitter = values.slice(s![self.jitter_range(index)]).mapv(|amount| amount as f32);
+            motion.row_mut(direction).scaled_add(1.0, &off_gauge(jitter, &self.gauge, direction));
         }
         motion
     }
@@ -144,8 +161,17 @@ impl Unknowns {
     /// The transpose of [`motion`](Self::motion).
     fn gathered(&self, motion: &Motion) -> Array1<f64> {
         let of_modes = self.modes.iter().map(|mode| motion.row(mode.direction).dot(&mode.pattern));
-        let of_jitters = self.jitters.iter().flat_map(|&(direction, _)| motion.row(direction).to_vec());
+        let of_jitter =
+            |direction: usize| off_gauge(motion.row(direction).to_owned(), &self.gauge, direction);
+        let of_jitters = self.jitters.iter().flat_map(|&(direction, _)| of_jitter(direction));
         of_modes.chain(of_jitters).map(f64::from).collect()
+    }
+
+    /// How firmly the data hold each view's jitter by itself. The modes get 0.
+    fn stiffness(&self, blocks: &[Block<'_>]) -> Array1<f64> {
+        let stiffness = self.sum(blocks, |block| block.stiffness());
+        let of_jitters = self.jitters.iter().flat_map(|&(direction, _)| stiffness.row(direction).to_vec());
+        self.modes.iter().map(|_| 0.0).chain(of_jitters).map(f64::from).collect()
     }
 
     /// The inverse of each unknown's variance.
@@ -174,7 +200,7 @@ impl Unknowns {
             row.assign(&normal(&unit).slice(s![..modes]));
         }
         let of_modes = Cholesky::of(of_modes.view());
-        let stiffness = self.gathered(&self.sum(blocks, |block| block.stiffness()));
+        let stiffness = self.stiffness(blocks);
         let precondition = |residual: &Array1<f64>| {
             let mut guess = residual / &(&stiffness + &priors);
             guess.slice_mut(s![..modes]).assign(&of_modes.solve(residual.slice(s![..modes])));

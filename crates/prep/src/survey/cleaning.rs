@@ -7,6 +7,8 @@ use crate::statistics::{median, noise_of};
 
 /// A spot lies this many times further below both neighbours than neighbours usually differ.
 const SPOT_DEPTH: f32 = 3.0;
+/// No feature of a sample is one pixel wide and has a line integral this much above both neighbours.
+const DROPOUT: f32 = 1.0;
 /// Even the best flats leave this much.
 const LEAST_FIXED_NOISE: f32 = 0.05;
 
@@ -18,6 +20,16 @@ pub fn remove_spots(line: &mut [f32]) {
         let left = line[column.abs_diff(1).min(last)];
         let right = line[if column < last { column + 1 } else { last.saturating_sub(1) }];
         if line[column] < left.min(right) - SPOT_DEPTH * usual {
+            line[column] = (left + right) / 2.0;
+        }
+    }
+}
+
+/// Bridges single line integrals that are far too high, as those of a pixel that fails now and then are.
+pub fn remove_dropouts(line: &mut [f32]) {
+    for column in 1..line.len().saturating_sub(1) {
+        let [left, right] = [line[column - 1], line[column + 1]];
+        if line[column] > left.max(right) + DROPOUT {
             line[column] = (left + right) / 2.0;
         }
     }

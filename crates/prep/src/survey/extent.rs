@@ -82,7 +82,7 @@ fn sides_of(profile: ArrayView1<'_, f32>, least_step: f32) -> Option<[Side; 2]> 
         // Air may differ a little between the sides, as the beam moves.
         let side = |inwards: &Array1<f32>| {
             let Side { width, is_slope } = side_of(inwards.view(), step);
-            Side { width: if inwards[0] > air + 3.0 * step { 0 } else { bin * width }, is_slope }
+            Side { width: if inwards[0] > air + 5.0 * step { 0 } else { bin * width }, is_slope }
         };
         (height(sides[0].view()) > VISIBLE * step).then(|| sides.each_ref().map(side))
     })

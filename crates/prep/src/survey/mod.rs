@@ -180,7 +180,9 @@ impl Layout {
         pieces.try_for_each(|(index, mut into)| -> Result<()> {
             let mut integrals = read(&Vec::from_iter(index * piece..index * piece + into.dim().0))?;
             for mut line in integrals.rows_mut() {
-                cleaning::remove_spots(line.as_slice_mut().expect("a reader's rows are contiguous"));
+                let line = line.as_slice_mut().expect("a reader's rows are contiguous");
+                cleaning::remove_dropouts(line);
+                cleaning::remove_spots(line);
             }
             for (frame, into) in integrals.axis_iter(Axis(1)).zip(into.outer_iter_mut()) {
                 pool(frame, self.pooled, into);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::s;
+use ndarray::{ArrayView2, s};
 
 use crate::statistics::{quantile, spread};
 use crate::survey::Survey;
@@ -28,17 +28,23 @@ pub(super) fn change(survey: &Survey) -> Option<BeamChange> {
         left.map(|air| air.start..air.end - air.len() / 2),
         right.map(|air| air.start + air.len() / 2..air.end),
     ];
-    let air = outer_halves.into_iter().flatten().max_by_key(Range::len)?;
+    let air = outer_halves.iter().flatten().max_by_key(|air| air.len())?.clone();
     let index = |column: usize| {
         ((column as f64 - 0.5 - survey.first_column) / survey.column_step + 0.5).round() as usize
     };
-    let values = survey.frames.slice(s![.., .., index(air.start)..index(air.end)]);
-    let levels: Vec<f32> = values.outer_iter().map(|frame| frame.mean().unwrap_or(0.0)).collect();
+    // Both sides count alike, since a beam that only moves sideways brightens one as it dims the other.
+    let sides: Vec<_> = outer_halves.iter().flatten().map(|air| index(air.start)..index(air.end)).collect();
+    let level = |frame: ArrayView2<'_, f32>| {
+        let of_side = |side: &Range<usize>| frame.slice(s![.., side.clone()]).mean().unwrap_or(0.0);
+        sides.iter().map(of_side).sum::<f32>() / sides.len() as f32
+    };
+    let levels: Vec<f32> = survey.frames.outer_iter().map(level).collect();
+    let samples = survey.frames.dim().1 * sides.iter().map(Range::len).min()?.max(1) * sides.len();
 
     let first_view = survey.frames.slice(s![0, .., ..]);
     let steps =
         first_view.rows().into_iter().flat_map(|row| (&row.slice(s![1..]) - &row.slice(s![..-1])).to_vec());
-    let noise = spread(steps) / (2.0 * (values.len() / levels.len()) as f32).sqrt();
+    let noise = spread(steps) / (2.0 * samples as f32).sqrt();
     let between = |levels: &[f32]| {
         Some(quantile(levels.iter().copied(), 0.97)? - quantile(levels.iter().copied(), 0.03)?)
     };

@@ -54,9 +54,6 @@ pub fn examine(scan: &dyn Projections, known: &AlignmentFinder, cancel: &Cancel)
         let lines = stretched.lines(&other.pose, LEVELS[2]);
         let gain = consistency.misfit(&lines, &fit.pose, LEVELS[2]).cost
             - stretched.misfit(&lines, &other.pose, LEVELS[2]).cost;
-        if std::env::var("DBG").is_ok() {
-            eprintln!("stretch {factor} gain {gain}");
-        }
         if gain > BETTER_RANGE {
             (stretch, consistency, start, fit) = (Some(factor), stretched, other_start, other);
         }

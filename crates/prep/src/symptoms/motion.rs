@@ -91,9 +91,6 @@ pub(super) fn judge(
         let steady = consistency.fit(steady, only_tilt, &LEVELS[1..2])?.pose;
         let lines = consistency.lines(&free.pose, LEVELS[1]);
         let [with, without] = [&free.pose, &steady].map(|pose| consistency.misfit(&lines, pose, LEVELS[1]));
-        if std::env::var("DBG").is_ok() {
-            eprintln!("drift {:?} with {with:?} without {without:?}", sizes(&drift));
-        }
         // On a half turn, a drift can take up part of any flaw. On a full turn, opposite views bear it out.
         let is_explained = is_full_turn(angles) || with.excess < DRIFT_LEAVES * without.excess;
         without.cost - with.cost > DRIFT_GAIN && is_explained

@@ -114,9 +114,6 @@ pub(super) fn compare(consistency: &Consistency<'_>, pose: &Pose) -> Option<Oppo
     let step = TAU / angles.len() as f64;
     let of_neighbours = mismatch(&|sinogram, angle, bin| directions.value_at(sinogram, angle + step, bin));
     let share = (parallel / mismatch(&|_, _, _| 0.0)).sqrt();
-    if std::env::var("DBG").is_ok() {
-        eprintln!("fan {tangent} {of_fan} parallel {parallel} neigh {of_neighbours} share {share}");
-    }
     if of_fan < FAN_LEAVES * parallel && tangent.abs() * half_width > 2.0 * LEAST_BLUR {
         return Some(Opposites::Fan { source_distance: half_width / tangent.abs() });
     }

@@ -17,6 +17,12 @@ const LEAST_STRIPE: f32 = 0.012;
 const STRIPE_SIGNIFICANCE: f32 = 5.0;
 /// Rings are named from this share of the columns on.
 const STRIPED_SHARE: f64 = 0.004;
+/// A stripe that is this strong for a part of the scan is a pixel that fails, and no grain that lingers.
+const FAILING: f32 = 0.3;
+/// Every column has a stripe if the mean of all views is this rough, and this many times as rough as one view's
+/// own noise. The noise of four or more flats stays below that.
+const LEAST_ROUGHNESS: f32 = 0.002;
+const ROUGHER: f32 = 0.7;
 /// The threshold for outliers is this many times what one pixel in 500 lies below its neighbours.
 const THRESHOLD_FACTOR: f32 = 1.6;
 const LEAST_THRESHOLD: f32 = 0.01;
@@ -88,7 +94,7 @@ pub(super) fn examine(
     }
     let noise = sinograms.iter().map(|sinogram| dark_noise(sinogram.view()));
     Ok(Pixels {
-        stripes: stripes(&sinograms, &axes),
+        stripes: stripes(&sinograms, &axes).or_else(|| roughness(&sinograms)),
         spots: spots(&excesses(&bands, Domain::Transmission), &flashes(&bands, &next)),
         noise: median(noise).unwrap_or(0.0).into(),
     })
@@ -110,7 +116,8 @@ fn threshold(excesses: &[f32]) -> f64 {
 /// How much brighter each pixel of the bands' middle rows is than the median of those around it, beyond what
 /// it always does.
 fn excesses(bands: &[Array3<f32>], domain: Domain) -> Vec<f32> {
-    let brightness = |integral: f32| if domain == Domain::Transmission { (-integral).exp() } else { -integral };
+    let brightness =
+        |integral: f32| if domain == Domain::Transmission { (-integral).exp() } else { -integral };
     let of_band = |band: ArrayView3<'_, f32>| {
         let (rows, views, columns) = band.dim();
         let mut excesses = Array2::from_shape_fn((views, columns), |(view, column)| {
@@ -149,8 +156,10 @@ fn spots(excesses: &[f32], flashes: &[f32]) -> Option<Spots> {
     (count >= LEAST_SPOTS).then_some(Spots { share: count as f64 / excesses.len() as f64, count })
 }
 
-/// From second differences along the rows, among the tenth of the samples that attenuate most.
+/// From second differences along the rows without their stripes, among the tenth of the samples that attenuate most.
 fn dark_noise(sinogram: ArrayView2<'_, f32>) -> f32 {
+    let mean = sinogram.mean_axis(Axis(0)).expect("there are views");
+    let sinogram = &sinogram - &(&mean - running_median(mean.view()));
     // The level is taken from other samples than the difference, so that noise does not choose them.
     let windows =
         || sinogram.rows().into_iter().flat_map(|line| line.to_slice().unwrap_or_default().windows(5));
@@ -181,22 +190,38 @@ fn stripes(sinograms: &[Array2<f32>], axes: &[f64]) -> Option<Stripes> {
                 whole.slice(s![mirrored.saturating_sub(1).min(whole.len())..whole.len().min(mirrored + 2)]);
             let is_wall = opposite.iter().any(|other| (0.4..2.5).contains(&(other / stripe)));
             let smallest = sizes().fold(f32::MAX, f32::min);
-            if smallest > least / 2.0 && !is_wall {
-                found.push([smallest, sizes().fold(0.0, f32::max)]);
+            let largest = sizes().fold(0.0, f32::max);
+            if (smallest > least / 2.0 || largest > FAILING) && !is_wall {
+                found.push([smallest, largest]);
             }
         }
         found
     };
     let found: Vec<[f32; 2]> = sinograms.par_iter().zip(axes).flat_map_iter(of_row).collect();
     let share = found.len() as f64 / (sinograms.len() * sinograms[0].ncols()) as f64;
-    if std::env::var("DBG").is_ok() {
-        eprintln!("stripes {share} {found:.3?}");
-    }
     let changing = found.iter().filter(|[smallest, largest]| largest - smallest > 0.1).count();
     let size = median(found.iter().map(|[smallest, largest]| (smallest + largest) / 2.0))?;
-    (share >= STRIPED_SHARE).then_some(Stripes {
+    let has_failing = found.iter().any(|&[_, largest]| largest > FAILING);
+    (share >= STRIPED_SHARE || has_failing).then_some(Stripes {
         share,
         size: size.into(),
         are_constant: 10 * changing <= found.len(),
+    })
+}
+
+/// Stripes in every column, none of which stands out from the others.
+fn roughness(sinograms: &[Array2<f32>]) -> Option<Stripes> {
+    let of_row = |sinogram: &Array2<f32>| {
+        let mean = sinogram.mean_axis(Axis(0)).expect("there are views");
+        let own = sinogram.outer_iter().map(|view| noise_of((&view - &mean).view()));
+        [noise_of(mean.view()), median(own).unwrap_or(0.0)]
+    };
+    let rows: Vec<[f32; 2]> = sinograms.iter().map(of_row).collect();
+    let lasting = median(rows.iter().map(|row| row[0]))?;
+    let own = median(rows.iter().map(|row| row[1]))?;
+    (lasting > LEAST_ROUGHNESS.max(ROUGHER * own)).then_some(Stripes {
+        share: 1.0,
+        size: lasting.into(),
+        are_constant: true,
     })
 }

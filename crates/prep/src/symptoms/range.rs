@@ -72,9 +72,6 @@ pub fn search(survey: &Survey) -> Option<OtherRange> {
     let stated = turned.partition_point(|&angle| angle < PI - step / 2.0).min(last);
     let of_stated = matcher.mismatch(0, stated, true);
     let is_half_turn = turned[last] > PI - 2.5 * step;
-    if std::env::var("DBG").is_ok() {
-        eprintln!("neigh {of_neighbours} stated {of_stated}");
-    }
     if is_half_turn && of_stated < WORSE * of_neighbours {
         return None;
     }
@@ -96,9 +93,6 @@ pub fn search(survey: &Survey) -> Option<OtherRange> {
     let (best, of_best) =
         best_of(&mirrored((rough.saturating_sub(stride).max(1)..=last.min(rough + stride)).collect()));
 
-    if std::env::var("DBG").is_ok() {
-        eprintln!("best {best}/{last} {of_best}");
-    }
     let mut contrast =
         if of_best < WORSE * of_neighbours { of_stated / of_best.max(of_neighbours) } else { 0.0 };
     let half_turn = if best < last {

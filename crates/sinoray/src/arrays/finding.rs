@@ -24,7 +24,8 @@ fn with_subject<R>(
     let (_, geometry) = resolve([views, columns], Extras { angles, ..Extras::default() }, &about_the_middle)?;
     let scan = Normalised { raw: stack, correction: Correction::attenuation() };
     work(&Subject {
-        scan: &scan, values: Values::Attenuation,
+        scan: &scan,
+        values: Values::Attenuation,
         angles: geometry.angles(),
         first_column,
         views: &StoredViews::all(views),

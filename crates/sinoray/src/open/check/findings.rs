@@ -15,6 +15,8 @@ use crate::plausibility::{leave_out, views_are};
 /// A centre that was given is wrong from this many pixels on, and this many times the error of the found one.
 const LEAST_CENTER_ERROR: f64 = 0.5;
 const CENTER_ERRORS: f64 = 5.0;
+/// On a narrower detector, noise passes for a tilt or another range.
+const MIN_COLUMNS: usize = 32;
 /// Streaks show with fewer views in a half turn than this share of the slice's width.
 const FEW_VIEWS: f64 = 0.25;
 /// The noise of a line integral from about 70 photons.
@@ -40,9 +42,11 @@ pub(super) fn find(
     let mut doctor = Doctor { setup, symptoms, spelling, findings: Vec::new(), mended: given };
     doctor.doubts(doubts)?;
     doctor.bad_views()?;
-    doctor.angles()?;
-    doctor.field_of_view(center)?;
-    doctor.motion()?;
+    if doctor.shows_geometry() {
+        doctor.angles()?;
+        doctor.field_of_view(center)?;
+        doctor.motion()?;
+    }
     doctor.center(center)?;
     doctor.pixels()?;
     doctor.sampling()?;
@@ -107,6 +111,10 @@ impl Doctor<'_> {
         all.sort_unstable();
         let text = format!("{} unlike the views nearby; {}", views_are(&bad), leave_out(&all));
         self.add(WarningCode::BadViews, Confidence::Sure, &text)
+    }
+
+    fn shows_geometry(&self) -> bool {
+        self.setup.recipe.input.shape[2] >= MIN_COLUMNS
     }
 
     fn is_fan(&self) -> bool {
@@ -216,7 +224,10 @@ impl Doctor<'_> {
 
     fn center(&mut self, center: f64) -> Result<()> {
         let motion = &self.symptoms.motion;
-        if motion.estimate.doubt.is_some() || motion.center_error > LEAST_CENTER_ERROR {
+        if !self.shows_geometry()
+            || motion.estimate.doubt.is_some()
+            || motion.center_error > LEAST_CENTER_ERROR
+        {
             let text = "the views do not show the axis clearly; choose `center` by eye, from a sweep";
             return match self.setup.recipe.beam.center {
                 Some(_) => Ok(()),
