@@ -67,7 +67,7 @@ class Bench:
             (flaw, with_flaw(sound(next(seeds)), flaw)) for flaw in FLAWS for _ in range(SCANS_OF_A_FLAW)
         ]
         with ThreadPoolExecutor(2) as pool:
-            found = [
+            found: list[Row] = [
                 {"flaw": flaw, "seed": scan.seed, "found": codes_of_scan}
                 for (flaw, scan), codes_of_scan in zip(
                     [*scans, *flawed], pool.map(codes, [scan for _, scan in [*scans, *flawed]]), strict=True

@@ -81,7 +81,8 @@ class Scan:
             return (across * cos - down * sin).astype("f4"), (across * sin + down * cos).astype("f4")
 
         def chords(size: float, squared_distance: Floats) -> Floats:
-            return 2 * np.sqrt(np.maximum(size**2 - squared_distance, 0))
+            lengths: Floats = 2 * np.sqrt(np.maximum(size**2 - squared_distance, 0))
+            return lengths
 
         u, _ = upright(np.arange(self.width, dtype="f4"), np.arange(self.rows, dtype="f4")[:, None])
         total = (self.matrix * chords(radius, u**2 / (1 + (u / source) ** 2))).astype("f4")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import sinoray
 from flawed import Scan, without_gauge
@@ -34,13 +35,37 @@ def rms(values):
     return np.sqrt(np.mean(np.square(values), axis=0))
 
 
+def straightened_by_scipy(scan, order):
+    sinograms = scan.sinograms()
+    middle, tilt = (scan.rows - 1) / 2, np.radians(scan.tilt)
+    w, u = np.mgrid[: scan.rows, : scan.width] - np.reshape([middle, scan.center], (2, 1, 1))
+    rows = middle + w * np.cos(tilt) - u * np.sin(tilt)
+    columns = scan.center + u * np.cos(tilt) + w * np.sin(tilt)
+    views = [
+        ndimage.map_coordinates(
+            sinograms[:, view], [rows + down, columns + across], order=order, mode="nearest"
+        )
+        for view, (across, down) in enumerate(scan.shifts)
+    ]
+    return np.stack(views, axis=1)
+
+
 def test_a_given_tilt_and_shifts_restore_the_slices(folder, given, recon, backend):
     middle = ["--rows", "12:28", "--filter", "hann", "--clip-circle", *backend]
     upright = recon(folder / "upright.h5", "--center", SMALL.center, *middle)
     as_recorded = distance(recon(folder / "scan.h5", "--center", SMALL.center, *middle), upright)
     assert "jitter" in recon.stderr
-    assert distance(recon(folder / "scan.h5", *given, *middle), upright) < min(0.03, as_recorded / 4)
+    restored = recon(folder / "scan.h5", *given, *middle)
     assert "warning" not in recon.stderr
+    linear, spline = (
+        sinoray.fbp(
+            straightened_by_scipy(CROOKED, order)[12:28], center=SMALL.center, filter="hann", clip_circle=True
+        )
+        for order in (1, 3)
+    )
+    # What is left is the noise and the aliasing of the two scans, which no interpolation removes.
+    assert distance(restored, upright) < min(1.02 * distance(spline, upright), as_recorded / 3)
+    assert distance(restored, spline) < distance(linear, spline) / 3
 
 
 @pytest.mark.parametrize("steps", [[], ["--bin", 2, "--rings", "vo", "--outliers", 0.1]])

@@ -120,10 +120,9 @@ def test_the_known_centres_of_real_scans(real, scan, options, center):
 
 
 @pytest.mark.parametrize("flaw", ["borders", "stuck"])
-@pytest.mark.parametrize(
-    ("scan", "degrees", "center"), [("woodsino_0200.tif", 360, 283.7), ("sino_0010.tif", 180, 554.5)]
-)
-def test_real_scans_with_dark_borders_or_stuck_columns(real, tmp_path, scan, degrees, center, flaw):
+@pytest.mark.parametrize(("scan", "degrees"), [("woodsino_0200.tif", 360), ("sino_0010.tif", 180)])
+def test_real_scans_with_dark_borders_or_stuck_columns(real, tmp_path, scan, degrees, flaw):
+    center = answer("center", real / "sinograms" / scan, "--range", degrees)["center"]
     sinogram = tifffile.imread(real / "sinograms" / scan)
     if flaw == "borders":
         sinogram = np.pad(sinogram, [(0, 0), (25, 90)])

@@ -21,6 +21,8 @@ def wide(tmp_path):
         tmp_path / "wide.npy",
         "--layout",
         "sinograms",
+        "--range",
+        180,
         "--center",
         31.5,
         "--size",

@@ -107,7 +107,7 @@ def test_each_call_has_the_keywords_that_the_table_gives_it(call, keywords, besi
         if (
             re.fullmatch(r"\w+(\|\w+)+", row.value_name)
             and "Literal" in str(hints[name])
-            and name != "center"
+            and not re.search("[A-Z]", row.value_name)
         ):
             assert set(typing.get_args(typing.get_args(hints[name])[0])) == set(row.value_name.split("|")), (
                 name

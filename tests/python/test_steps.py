@@ -118,13 +118,19 @@ def test_the_double_flat_keeps_the_wall_of_a_capillary(tmp_path, recon):
     stripes = random.normal(0, 0.003, 512) + (random.random(512) < 0.04) * random.normal(0, 0.03, 512)
     for name, row in {"clean": 0.01 * (outer - inner), "striped": 0.01 * (outer - inner) + stripes}.items():
         np.save(tmp_path / f"{name}.npy", np.tile(row.astype("f4"), (360, 1)))
-    clean, striped, cleaned = (
+    clean, striped, cleaned, by_vo = (
         recon(tmp_path / f"{name}.npy", "--center", 255.5, "--range", 180, "--rings", rings).squeeze()
-        for name, rings in [("clean", "none"), ("striped", "none"), ("striped", "double-flat")]
+        for name, rings in [
+            ("clean", "none"),
+            ("striped", "none"),
+            ("striped", "double-flat"),
+            ("striped", "vo"),
+        ]
     )
     radii = np.hypot(u, u[:, None])
     wall, inside = (radii > 195) & (radii < 199), radii < 180
-    assert cleaned[wall].mean() > 0.9 * clean[wall].mean()
+    lost, lost_by_vo = (1 - image[wall].mean() / clean[wall].mean() for image in (cleaned, by_vo))
+    assert lost < min(0.12, lost_by_vo / 2)
     assert np.linalg.norm((cleaned - clean)[inside]) < 0.5 * np.linalg.norm((striped - clean)[inside])
 
 

@@ -81,8 +81,8 @@ mod tests {
     use super::*;
     use crate::embed_ptx;
 
-    /// The structs of these files never reach a kernel: one is for the CPU's vectors, the others for DLPack.
-    const WITHOUT_KERNELS: [&str; 2] = ["cpu/windows.rs", "dlpack.rs"];
+    /// The structs of these files and folders never reach a kernel: they are for the CPU's vectors, and for DLPack.
+    const WITHOUT_KERNELS: [&str; 2] = ["backproject/src/cpu", "dlpack.rs"];
 
     fn rust_files(folder: &Path) -> Vec<PathBuf> {
         let mut files = Vec::new();
@@ -112,7 +112,7 @@ mod tests {
         let mut names = Vec::new();
         let mut sources = String::new();
         for path in rust_files(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()) {
-            if !WITHOUT_KERNELS.iter().any(|file| path.ends_with(file)) {
+            if !WITHOUT_KERNELS.iter().any(|place| path.ancestors().any(|part| part.ends_with(place))) {
                 let source = fs::read_to_string(path).unwrap();
                 names.extend(c_structs(&source));
                 sources.push_str(&source);

@@ -41,8 +41,8 @@ def find_alignment(
 ) -> Alignment:
     """Estimates the tilt of the axis, the shifts of each view and the centre, and warns when it is unsure.
 
-    The arguments are those of :func:`find_center`. Any of ``tilt``, ``shifts`` and ``center`` that is given is
-    kept: ``tilt=0`` for a single sinogram, say, or ``shifts="none"`` for the tilt alone.
+    The arguments are those of :func:`find_center`. Any of ``tilt``, ``shifts`` and ``center`` that is given
+    is kept: ``tilt=0`` for a single sinogram, say, or ``shifts="none"`` for the tilt alone.
     """
     chosen = {"tilt": "auto", "shifts": "auto"} | given(options, Aligning)
     if isinstance(scan, str | os.PathLike):
@@ -137,18 +137,20 @@ class Sweep:
 def sweep(
     scan: PathLike,
     name: str,
-    values: Iterable[Any] | str,
+    choices: Iterable[Any] | str,
     output: PathLike,
     *,
     progress: Progress | None = None,
     **options: Unpack[FileToFile],
 ) -> Sweep:
-    """Does what ``sinoray sweep scan --vary name=values -o output`` does: one slice for each value."""
+    """Does what ``sinoray sweep scan --vary name=choices -o output`` does: one slice for each choice."""
     keyword = name.replace("-", "_")
     if keyword not in TABLE:
         raise TypeError(f"there is no option {name!r}")
     texts = (
-        _native.sweep_values(values) if isinstance(values, str) else [text_of(keyword, one) for one in values]
+        _native.sweep_values(choices)
+        if isinstance(choices, str)
+        else [text_of(keyword, one) for one in choices]
     )
     free_plans()
     settings = encode(given(options, FileToFile) | {"output": output})

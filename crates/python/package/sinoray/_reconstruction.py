@@ -13,7 +13,7 @@ from ._center import center_of_volume, find_in, radians_of_scan, scan_angles
 from ._gpu import DeviceArray
 from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
-from ._options import Cleaning, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
+from ._options import Cleaning, Encoded, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
 from ._per_process import PerProcess
 from ._scan import Scan
 from ._types import Floats, OnHost, Other, Out
@@ -32,7 +32,7 @@ def take_response(options: dict[str, Any]) -> list[complex] | None:
     return [complex(value) for value in response.tolist()]
 
 
-def filter_arguments(options: dict[str, Any]) -> tuple[list[complex] | None, bool, list[tuple[str, str]]]:
+def filter_arguments(options: dict[str, Any]) -> tuple[list[complex] | None, bool, Encoded]:
     """The response, whether to repair, and the remaining options, as the native code takes them."""
     response = take_response(options)
     repair = bool(_geometry.switch(options, "repair"))

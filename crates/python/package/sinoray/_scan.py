@@ -95,8 +95,10 @@ class Scan:
         return self._correct(self._settled(given(options, Correcting), self._angles), self._angles, out)
 
     def _settled(self, options: dict[str, Any], angles: NDArray[Any] | None) -> dict[str, Any]:
-        """The options with numbers for what they leave to the scan. With a tilt or shifts, the centre has one too."""
-        wanted = {name: options[name] for name in ("tilt", "shifts", "center") if name in options}
+        """The options with numbers for what they leave to the scan, and with an alignment for the centre."""
+        wanted: dict[str, Any] = {
+            name: options[name] for name in ("tilt", "shifts", "center") if name in options
+        }
         is_part = not self._has_all_rows()
         if options.get("outliers") == "auto" and is_part:
             wanted["outliers"] = "auto"
