@@ -54,7 +54,9 @@ def test_a_sound_scan_has_no_findings_and_no_warnings(tmp_path, seed):
 def test_each_flaw_is_found_and_its_option_mends_it(tmp_path, flaw):
     scan = with_flaw(SOUND, flaw)
     path = scan.write(tmp_path / "scan.h5")
-    [finding] = answer("check", path, "--save-config", tmp_path / "mended.toml")["findings"]
+    finding, *others = answer("check", path, "--save-config", tmp_path / "mended.toml")["findings"]
+    # A saturated flat does not show the pixels' gains, so they stay in the data.
+    assert [other["code"] for other in others] == (["rings"] if flaw == "saturated" else [])
     assert (finding["code"], finding["option"]) == (flaw, MENDED_BY[flaw])
     assert finding["confidence"] in ("sure", "likely")
     if finding["value"]:

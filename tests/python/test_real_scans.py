@@ -160,7 +160,7 @@ def test_removing_the_neutron_scans_bright_spots_clears_its_streaks(real, recon)
 @pytest.mark.parametrize(
     ("scan", "options", "center", "found"),
     [
-        ("aps_tooth/tooth.h5", [], 295.9, []),
+        ("aps_tooth/tooth.h5", [], 295.9, ["rings"]),
         ("derived/nxtomo_vds/scan.nx", [], 85.8, []),
         ("derived/wood_half_acquisition.tif", ["--range", 360], 39.7, ["looks-like-half-tomo"]),
         ("sinograms/woodsino_0200.tif", ["--range", 180], 283.7, ["wrong-range"]),

@@ -263,11 +263,14 @@ impl Doctor<'_> {
         if let Some(stripes) =
             symptoms.pixels.stripes.filter(|_| matches!(self.mended.rings, None | Some(Rings::None)))
         {
-            let filter = if stripes.are_constant { Rings::DoubleFlat } else { Rings::Vo };
+            let (fault, filter) = if stripes.are_constant {
+                (format!("is off by about {:.1}%", 100.0 * stripes.size), Rings::DoubleFlat)
+            } else {
+                ("changes during the scan".into(), Rings::Vo)
+            };
             let text = format!(
-                "{:.1}% of the pixels have a gain that is off by about {:.1}%, which leaves rings; add `rings={filter}`",
-                100.0 * stripes.share,
-                100.0 * stripes.size
+                "{:.1}% of the pixels have a gain that {fault}, which leaves rings; add `rings={filter}`",
+                100.0 * stripes.share
             );
             self.add(WarningCode::Rings, sure_if(stripes.share > 0.01), &text)?;
         }

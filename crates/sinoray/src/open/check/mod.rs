@@ -106,7 +106,12 @@ impl OpenScan {
                 path.as_ref().map(|path| SideFile::claim(path, overwrite, &setup.inputs)).transpose()
             };
             let [report, config] = [claim(&files.report)?, claim(&files.config)?];
-            let (mut diagnosis, curve) = examine(setup, settled, watcher)?;
+            let (mut diagnosis, curve) = std::thread::scope(|scope| {
+                if report.is_some() {
+                    scope.spawn(|| Proof::warm_up(setup));
+                }
+                examine(setup, settled, watcher)
+            })?;
             diagnosis.mended.strict = strict;
             let shifts = match &diagnosis.mended.shifts {
                 Some(Shifts::Given(shifts)) => Some(of_used_views(shifts, setup)),

@@ -22,6 +22,14 @@ pub(super) struct Proof {
 }
 
 impl Proof {
+    /// Starts CUDA, which takes longer than the slices. Its errors come again when those are made.
+    pub fn warm_up(setup: &Setup<'_>) -> Result<()> {
+        if !setup.running.may_use_gpu {
+            return Ok(());
+        }
+        setup.plan(setup.recipe.geometry(setup.middle_column())?, setup.running.resources()).warm_up(1)
+    }
+
     pub fn make(
         setup: &Setup<'_>,
         settled: &Options,
