@@ -96,7 +96,7 @@ impl Estimate {
         let (estimate, workers, planning, fits) = match machine.processor {
             Processor::Cpu { threads } => {
                 let fbp = sizes.updates * cpu_backprojection_seconds(slices);
-                let fourier = gridding * in_groups(slices, CpuFourier::BEST_BATCH, 0.3, 0.055);
+                let fourier = gridding * in_groups(slices, CpuFourier::BEST_BATCH, 0.6, 0.11);
                 let estimate = Self { fbp, fourier, rest: 0.05 * data * slices as f64 };
                 let planning = 0.2 * sizes.samples / threads as f64;
                 (estimate, threads, planning, tables.on_cpu as u64 <= machine.host_memory)
@@ -135,7 +135,7 @@ impl Estimate {
 
 /// On one core.
 fn cpu_backprojection_seconds(slices: usize) -> f64 {
-    (1.5 * slices as f64).min(in_groups(slices, 16, 16.0 * 0.5, 0.0))
+    (1.44 * slices as f64).min(in_groups(slices, 16, 15.2, 0.0))
 }
 
 fn gpu_backprojection_seconds(card: &Capabilities, precision: Precision, slices: usize) -> f64 {
