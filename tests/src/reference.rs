@@ -115,7 +115,7 @@ impl Case {
         self.angles.iter().map(weight).collect()
     }
 
-    fn window_at(&self, bin: usize, length: usize) -> f64 {
+    fn window_at(&self, bin: usize, length: usize, columns: usize) -> f64 {
         let sinc = |z: f64| (PI * z).sin() / (PI * z);
         let v = 2.0 * bin as f64 / (length as f64 * self.cutoff);
         let stretch = if self.nabu() { 1.0 } else { self.cutoff };
@@ -131,6 +131,10 @@ impl Case {
             Window::Tukey if t > 1.0 - taper => 0.5 + 0.5 * (PI * (t - 1.0 + taper) / taper).cos(),
             Window::Lanczos => sinc(t),
             Window::Parzen => 2.0 * (1.0 - v).max(0.0).powi(3) - 8.0 * (0.5 - v).max(0.0).powi(3),
+            Window::Sirt => {
+                let frequency = bin as f64 / length as f64;
+                1.0 - (1.0 - 1.0 / (0.88 * PI * columns as f64 * frequency)).max(0.0).powi(100)
+            }
             _ => 1.0,
         }
     }
@@ -158,7 +162,7 @@ impl Case {
                 Window::Hilbert => Complex::new(0.0, if index < length / 2 { -1.0 } else { 1.0 } / TAU),
                 _ => *value,
             };
-            *value = base * self.window_at(distance(index), length) / length as f64;
+            *value = base * self.window_at(distance(index), length, columns) / length as f64;
         }
         let left = (length - columns) / 2;
         rows.par_iter_mut().for_each(|row| {

@@ -100,9 +100,10 @@ impl Suite {
         });
     }
 
-    /// Each method on each back end.
+    /// Each direct method on each back end.
     pub fn on_methods(&mut self, name: &str, test: fn(PlanKind) -> Result<()>) {
-        for &method in Method::ALL.iter().filter(|&&method| method != Method::Auto) {
+        for &method in Method::ALL.iter().filter(|&&method| method != Method::Auto && !method.is_iterative())
+        {
             self.on_method(name, method, test);
         }
     }

@@ -1,7 +1,7 @@
 use clap::{ArgMatches, Command};
 use serde_json::json;
-use sinoray::Result;
 use sinoray::files::{Call, Summary, Watcher, reconstruct};
+use sinoray::{Convergence, Result};
 
 use crate::{Answer, arguments};
 
@@ -20,9 +20,11 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
         summary.report.stages.named().map(|(name, time)| (name.to_owned(), json!(time.as_secs_f64())));
     let window = summary.window.map(|[low, high]| format!(", window {low}:{high}")).unwrap_or_default();
     let shard = summary.shard.map(|[index, count]| format!(", shard {index}/{count}")).unwrap_or_default();
+    let convergence = summary.report.convergence.as_ref();
     let text = format!(
-        "{}{shard}: {slices} × {rows} × {columns} in {unit}{window}, center {center}, {kernel} kernel on {backend}, {seconds:.2} s",
-        output.display()
+        "{}{shard}: {slices} × {rows} × {columns} in {unit}{window}, center {center}, {kernel} kernel on {backend}, {seconds:.2} s{}",
+        output.display(),
+        convergence.map(course).unwrap_or_default()
     );
     let json = json!({
         "output": output.display().to_string(),
@@ -41,8 +43,20 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
         "resumed": summary.resumed,
         "batch": summary.report.batch,
         "gpu_memory": summary.report.gpu_memory,
+        "residuals": convergence.map(Convergence::residuals),
+        "last_change": convergence.map(Convergence::last_change),
+        "weight": convergence.and_then(Convergence::weight),
         "seconds": seconds,
         "stage_seconds": stages.collect::<serde_json::Map<_, _>>(),
     });
     Ok(Answer { text, json })
+}
+
+/// A line with the weight, and the residuals of iterations 1, 2, 4 and so on, and of the last.
+fn course(convergence: &Convergence) -> String {
+    let residuals = convergence.residuals();
+    let shown = (1..=residuals.len()).filter(|number| number.is_power_of_two() || *number == residuals.len());
+    let shown: Vec<_> = shown.map(|number| format!("{number}: {:.2e}", residuals[number - 1])).collect();
+    let weight = convergence.weight().map(|weight| format!("weight {weight:.3e}, ")).unwrap_or_default();
+    format!("\n{weight}residual at iteration {}", shown.join(", "))
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use rustfft::FftPlanner;
 
+use crate::limits::{MAX_ITERATIONS, check_count};
 use crate::{Compat, Complex, Error, Result, named_enum};
 
 named_enum! {
@@ -30,6 +31,8 @@ named_enum! {
         Hilbert = "hilbert",
         /// No filtering.
         None = "none",
+        /// What some iterations of SIRT leave of each frequency; see [`Filter::iterations`].
+        Sirt = "sirt",
     }
 }
 
@@ -101,6 +104,7 @@ pub struct Filter {
     shape: FilterShape,
     cutoff: f64,
     padding: Option<Padding>,
+    iterations: usize,
 }
 
 impl Default for Filter {
@@ -125,6 +129,8 @@ impl Padding {
 impl Filter {
     #[doc(hidden)]
     pub const DEFAULT_CUTOFF: f64 = 1.0;
+    #[doc(hidden)]
+    pub const DEFAULT_ITERATIONS: usize = 100;
 
     /// nabu takes a cutoff beyond the Nyquist frequency too.
     #[doc(hidden)]
@@ -138,7 +144,12 @@ impl Filter {
 
     /// The ramp times a window.
     pub fn new(window: Window) -> Self {
-        Self { shape: FilterShape::Window(window), cutoff: Self::DEFAULT_CUTOFF, padding: None }
+        Self {
+            shape: FilterShape::Window(window),
+            cutoff: Self::DEFAULT_CUTOFF,
+            padding: None,
+            iterations: Self::DEFAULT_ITERATIONS,
+        }
     }
 
     /// The caller's own response, ramp included, at bins `0..=L/2` of a real FFT. `L` is
@@ -156,6 +167,11 @@ impl Filter {
     /// Sets the padding, which is otherwise [`Padding::Edge`], or zeros under [`Compat::Nabu`].
     pub fn padding(self, padding: Padding) -> Self {
         Self { padding: Some(padding), ..self }
+    }
+
+    /// The iterations that [`Window::Sirt`] imitates; 100 by default. More are sharper and noisier.
+    pub fn iterations(self, iterations: usize) -> Self {
+        Self { iterations, ..self }
     }
 
     /// The window; `None` for a custom response.
@@ -177,6 +193,7 @@ impl Filter {
             FilterShape::Window(Window::None) if nabu || self.cutoff == 1.0 => {
                 return Ok(Response { length: columns, padding, spectrum: None, gain_bound: 1.0 });
             }
+            FilterShape::Window(Window::Sirt) => like_sirt(self.iterations, columns, length)?,
             FilterShape::Window(window) => windowed_ramp(*window, length, self.cutoff, nabu),
             FilterShape::Custom(values) => checked_response(values, length)?,
         };
@@ -251,12 +268,24 @@ fn windowed_ramp(window: Window, length: usize, cutoff: f64, nabu: bool) -> Vec<
         | Window::Hann
         | Window::Tukey
         | Window::Lanczos
-        | Window::Parzen => {
+        | Window::Parzen
+        | Window::Sirt => {
             let ramp = ramp(length);
             let gain = |bin| if bin == 0 { 1.0 } else { window_gain(window, bin, length, cutoff, nabu) };
             (0..bins).map(|bin| (ramp[bin].re * gain(bin)).into()).collect()
         }
     }
+}
+
+/// The ramp times the share of each frequency that so many Landweber steps recover (Zeng, 2012).
+fn like_sirt(iterations: usize, columns: usize, length: usize) -> Result<Vec<Complex<f64>>> {
+    check_count("iterations", iterations, MAX_ITERATIONS)?;
+    // In a square slice, the mean ray is about this share of the width long.
+    let mean_ray = 0.88 * columns as f64;
+    let of_one_step = |bin: usize| (length as f64 / (PI * mean_ray * bin as f64)).min(1.0);
+    let recovered = |bin: usize| 1.0 - (1.0 - of_one_step(bin)).powi(iterations as i32);
+    let ramp = ramp(length);
+    Ok((0..=length / 2).map(|bin| (ramp[bin].re * recovered(bin)).into()).collect())
 }
 
 /// The transform of the band-limited ramp's samples. Sampling |k| itself would give slices the wrong mean.
@@ -289,7 +318,7 @@ fn window_gain(window: Window, bin: usize, length: usize, cutoff: f64, nabu: boo
         Window::Lanczos => sinc(t),
         Window::Parzen if v <= 0.5 => 1.0 - 6.0 * v * v * (1.0 - v),
         Window::Parzen => 2.0 * (1.0 - v).max(0.0).powi(3),
-        Window::RamLak | Window::Hilbert | Window::None => 1.0,
+        Window::RamLak | Window::Hilbert | Window::None | Window::Sirt => 1.0,
     }
 }
 

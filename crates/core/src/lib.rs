@@ -21,7 +21,9 @@ pub mod wording;
 pub use cancel::Cancel;
 pub use error::{DeviceError, Error, Memory, Result};
 pub use filter::{Filter, Padding, Response, Window, padded_length};
-pub use geometry::{Blend, Compat, Geometry, GeometryBuilder, Ray, RowWeights, Unit, Wedge, even_angles};
+pub use geometry::{
+    Blend, Compat, Geometry, GeometryBuilder, Ray, RowWeights, SolverGrid, Unit, Wedge, even_angles,
+};
 pub use repair::NonFinite;
 pub use rustfft::num_complex::Complex;
 pub use sample::{ExhaustiveSampleType, Layout, Sample, SampleType};

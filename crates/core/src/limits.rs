@@ -12,6 +12,8 @@ pub const MAX_SLICE_SIDE: usize = 131_072;
 pub const MAX_SLICES: usize = 1 << 24;
 /// The most threads.
 pub const MAX_THREADS: usize = 1024;
+/// Iterations of an iterative method, or of the filter that imitates SIRT.
+pub const MAX_ITERATIONS: usize = 10_000;
 /// The largest magnitude of the centre or of an axis shift, in pixels.
 pub const MAX_OFFSET: f64 = 1e6;
 /// The largest magnitude of a sample. Larger ones could overflow in the FFT and count as infinite.

@@ -95,6 +95,8 @@ named_enum! {
         FewViews = "few-views",
         /// Too few photons pass through the sample.
         FewPhotons = "few-photons",
+        /// An iterative method stopped while the slices were still changing.
+        NotConverged = "not-converged",
     }
 }
 

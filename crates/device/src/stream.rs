@@ -1,3 +1,4 @@
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::time::{Duration, Instant};
 
@@ -117,6 +118,24 @@ impl Stream {
             self.synchronize()?;
         }
         waited
+    }
+
+    /// Holds later work back until another stream has passed `event`. The host does not wait.
+    #[doc(hidden)]
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        let _current = self.device.enter()?;
+        // SAFETY: both handles are alive. An event that was never recorded holds nothing back.
+        Ok(unsafe { call!(cuStreamWaitEvent(self.handle.0, event.handle.0, 0)) }?)
+    }
+
+    /// Another library's stream, which stays its own.
+    ///
+    /// # Safety
+    /// `handle` must be 0 for the default stream, or a `CUstream` of the GPU's primary context that outlives
+    /// the result.
+    #[doc(hidden)]
+    pub unsafe fn borrowed(device: Device, handle: usize) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self { device, handle: Handle(handle as sys::CUstream) })
     }
 
     /// Makes `event` mark the end of the work queued so far.

@@ -13,6 +13,7 @@
 //! # Ok::<(), sinoray_fourier::Error>(())
 //! ```
 
+mod adjoint;
 mod bins;
 mod cpu;
 mod cuda;
@@ -20,6 +21,7 @@ mod gridding;
 mod host_bytes;
 mod lines;
 mod nufft;
+mod pair;
 mod projection;
 mod projector;
 mod window;
@@ -29,6 +31,7 @@ pub use cuda::{CudaFourier, Footprint, FourierTables};
 pub use host_bytes::HostBytes;
 pub use nufft::{Nufft, NufftBuilder};
 pub use num_complex::Complex;
+pub use pair::{CpuPair, CudaPair, SharedPair, Way};
 pub use projection::{CpuProjection, CudaProjection, read_pixels};
 pub use projector::Projector;
 pub use sinoray_core::{Error, Geometry, Result};

@@ -7,6 +7,7 @@ use sinoray_core::sync::lock;
 use sinoray_core::{Cancel, Error, Geometry, Result, Sample, memory};
 use sinoray_device::{Device, DeviceSlice, DeviceStack, Stream};
 
+use crate::adjoint::Adjoint;
 use crate::projection::{CpuProjection, CudaProjection, read_pixels};
 
 struct GpuProjector {
@@ -22,8 +23,8 @@ enum ProjectorEngine {
 /// Forward projection: the line integrals through slices that a geometry's detector would see.
 ///
 /// Slices lie on the geometry's grid and are in its unit, so reconstructing the result gives
-/// them back. Its clip circle, scale and view weights play no part. It is the adjoint of the
-/// Fourier method's backprojection. A pixel that is not finite is an error.
+/// them back. Its clip circle, scale and view weights play no part. [`adjoint`](Self::adjoint) is its exact
+/// transpose. A pixel that is not finite is an error.
 ///
 /// ```
 /// use ndarray::Array2;
@@ -38,6 +39,7 @@ pub struct Projector {
     slice_shape: [usize; 2],
     sinogram_shape: [usize; 2],
     engine: ProjectorEngine,
+    adjoint: Adjoint,
 }
 
 impl std::fmt::Debug for Projector {
@@ -57,7 +59,13 @@ impl Projector {
                 ProjectorEngine::Cuda(device, Box::new(Mutex::new(GpuProjector { projection, stream })))
             }
         };
-        Ok(Self { slice_shape: geometry.slice_shape(), sinogram_shape: geometry.sinogram_shape(), engine })
+        let adjoint = Adjoint::new(geometry);
+        Ok(Self {
+            slice_shape: geometry.slice_shape(),
+            sinogram_shape: geometry.sinogram_shape(),
+            engine,
+            adjoint,
+        })
     }
 
     /// The GPU, if one is used.
@@ -131,6 +139,30 @@ impl Projector {
         let GpuProjector { projection, stream } = &mut *lock(on_gpu);
         projection.reserve_affordable(count)?;
         projection.project(stream, slices, sinograms)
+    }
+
+    /// The transpose of [`stack`](Self::stack), from `slices × views × columns` to a volume: `⟨A·x, y⟩ = ⟨x, Aᵀ·y⟩`.
+    /// Unlike backprojection, it gives the views no weights. Its first call makes its tables.
+    pub fn adjoint<'a, T: Sample>(&self, sinograms: impl Into<ArrayView3<'a, T>>) -> Result<Array3<f32>> {
+        let sinograms = sinograms.into();
+        let [rows, columns] = self.slice_shape;
+        let shape = [sinograms.dim().0, rows, columns];
+        check_stacks(sinograms.shape(), self.sinogram_shape, &shape, self.slice_shape)?;
+        let mut slices = memory::zeros3(shape)?;
+        self.adjoint.on_host(self.device(), &sinograms, slices.view_mut())?;
+        Ok(slices)
+    }
+
+    /// [`adjoint`](Self::adjoint) of contiguous sinograms on the projector's GPU, into contiguous slices there.
+    /// Whatever writes the input must have finished; the output is complete on return.
+    pub fn adjoint_on_device<'a, 'b>(
+        &self,
+        sinograms: impl Into<DeviceSlice<'a, f32>>,
+        slices: impl Into<DeviceSlice<'b, f32>>,
+    ) -> Result<()> {
+        let device =
+            self.device().ok_or_else(|| Error::invalid("the back end for device buffers", "cuda", "cpu"))?;
+        self.adjoint.on_device(device, sinograms.into(), slices.into())
     }
 }
 

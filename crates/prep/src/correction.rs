@@ -32,12 +32,12 @@ pub struct Correction {
     pub(crate) flats: Option<References>,
     pub(crate) darks: Option<References>,
     /// One for each row of the flats.
-    beam: Arc<[BeamRow]>,
+    pub(crate) beam: Arc<[BeamRow]>,
     /// One for each view.
     pub(crate) exposures: Option<Arc<[f32]>>,
     pub(crate) input: Domain,
     pub(crate) bin: usize,
-    air: Option<Range<usize>>,
+    pub(crate) air: Option<Range<usize>>,
     /// In the order in which they run.
     pub(crate) steps: Vec<Step>,
     pub(crate) alignment: Option<Alignment>,

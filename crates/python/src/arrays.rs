@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use sinoray::arrays::{Stack, tell_of_samples};
 use sinoray::device::{Device, DeviceSlice, DeviceStack};
 use sinoray::files::Watcher;
-use sinoray::{Complex, Job, Operation, Report, Result, SampleType};
+use sinoray::{Complex, Job, Noise, Operation, Report, Result, SampleType};
 
 use crate::errors::raise;
 use crate::running::{Listener, watch};
@@ -111,6 +111,17 @@ pub fn apply(
     output: &Bound<'_, PyAny>,
     listener: &Listener,
 ) -> PyResult<HeldBytes> {
+    apply_with_noise(py, operation, [input, output], None, listener)
+}
+
+/// The same, where the input is a part of a scan whose noise is known.
+pub fn apply_with_noise(
+    py: Python<'_>,
+    operation: &Operation,
+    [input, output]: [&Bound<'_, PyAny>; 2],
+    noise: Option<Noise>,
+    listener: &Listener,
+) -> PyResult<HeldBytes> {
     let samples = input.getattr("shape")?.extract::<[usize; 3]>()?.iter().product();
     let finish = |report: Report, watcher: &mut Watcher<'_>| {
         tell_of_samples(&report, samples, watcher);
@@ -118,13 +129,13 @@ pub fn apply(
     };
     if let Some([input, output]) = on_gpu(input, output)? {
         return watch(py, None, listener, |watcher, cancel| {
-            let job = Job::new().cancel(cancel.clone());
+            let job = Job::new().noise(noise).cancel(cancel.clone());
             Ok(finish(operation.stack_on_device_with(input.stack()?, output.floats()?, job)?, watcher))
         });
     }
     let output = write::<f32, Ix3>(output)?;
     with_view!(input, input => watch(py, None, listener, |watcher, cancel| {
-        Ok(finish(operation.stack_with(input, output, Job::new().cancel(cancel.clone()))?, watcher))
+        Ok(finish(operation.stack_with(input, output, Job::new().noise(noise).cancel(cancel.clone()))?, watcher))
     }))
 }
 

@@ -56,6 +56,33 @@ pub fn settle_file(
     numbers_of(py, &settled)
 }
 
+#[pyclass(frozen)]
+pub struct Noise(pub sinoray::Noise);
+
+#[pyfunction]
+pub fn noise(
+    py: Python<'_>,
+    integrals: &Bound<'_, PyAny>,
+    options: PyOptions,
+    listener: Listener,
+) -> PyResult<Option<Noise>> {
+    arrays::inspect(py, integrals, &listener, |stack, _, _| sinoray::arrays::noise(stack, &options.0))
+        .map(|noise| noise.map(Noise))
+}
+
+#[pyfunction]
+pub fn noise_of_file(
+    py: Python<'_>,
+    input: PathBuf,
+    options: PyOptions,
+    listener: Listener,
+) -> PyResult<Option<Noise>> {
+    watch(py, None, &listener, |watcher, _| {
+        OpenScan::open(&input, &options.0, watcher)?.noise(&options.0, watcher)
+    })
+    .map(|noise| noise.map(Noise))
+}
+
 #[pyfunction]
 pub fn check(
     py: Python<'_>,

@@ -38,6 +38,11 @@ pub fn reconstruct(
     fields.set_item("clamped", summary.clamped)?;
     fields.set_item("resumed", summary.resumed)?;
     fields.set_item("tilt_degrees", summary.tilt_degrees)?;
+    if let Some(convergence) = &summary.report.convergence {
+        fields.set_item("residuals", pyo3::types::PyTuple::new(py, convergence.residuals())?)?;
+        fields.set_item("last_change", convergence.last_change())?;
+        fields.set_item("weight", convergence.weight())?;
+    }
     fields.set_item("seconds", summary.elapsed.as_secs_f64())?;
     Ok(fields)
 }

@@ -1,8 +1,10 @@
 //! Forward projection and the NUFFT.
 
+use std::sync::OnceLock;
+
 use ndarray::{Axis, Ix2, Ix3};
 use pyo3::prelude::*;
-use sinoray::{Complex, Operation};
+use sinoray::{Backend, Complex, Operation, Resources};
 
 use crate::arrays::{self, on_gpu};
 use crate::options::PyOptions;
@@ -15,6 +17,10 @@ const IMAGES: usize = 16;
 #[pyclass(frozen)]
 pub struct Projector {
     operation: Operation,
+    /// It has tables of its own, so it is made when it is first used.
+    adjoint: OnceLock<Operation>,
+    resources: Resources,
+    threads: Option<usize>,
     #[pyo3(get)]
     geometry: Py<Geometry>,
 }
@@ -29,10 +35,25 @@ impl Projector {
         options: PyOptions,
         listener: Listener,
     ) -> PyResult<Self> {
-        let (geometry, operation) = watch(py, options.0.threads, &listener, |watcher, _| {
-            sinoray::arrays::projection(shape, extras.into(), &options.0, watcher)
+        let threads = options.0.threads;
+        let ((geometry, operation), resources) = watch(py, threads, &listener, |watcher, _| {
+            let projection = sinoray::arrays::projection(shape, extras.into(), &options.0, watcher)?;
+            Ok((projection, sinoray::arrays::resources(&options.0, None)?))
         })?;
-        Ok(Self { operation, geometry: Py::new(py, Geometry(geometry))? })
+        Ok(Self {
+            operation,
+            adjoint: OnceLock::new(),
+            resources,
+            threads,
+            geometry: Py::new(py, Geometry(geometry))?,
+        })
+    }
+
+    #[staticmethod]
+    fn on_cpu(py: Python<'_>, geometry: Py<Geometry>) -> PyResult<Self> {
+        let resources = Resources::new().backend(Backend::Cpu);
+        let operation = run(py, None, |_| Operation::projection(&geometry.get().0, &resources))?;
+        Ok(Self { operation, adjoint: OnceLock::new(), resources, threads: None, geometry })
     }
 
     #[getter]
@@ -48,6 +69,24 @@ impl Projector {
         listener: Listener,
     ) -> PyResult<arrays::HeldBytes> {
         arrays::apply(py, &self.operation, input, output, &listener)
+    }
+
+    fn adjoint(
+        &self,
+        py: Python<'_>,
+        input: &Bound<'_, PyAny>,
+        output: &Bound<'_, PyAny>,
+        listener: Listener,
+    ) -> PyResult<arrays::HeldBytes> {
+        let adjoint = match self.adjoint.get() {
+            Some(adjoint) => adjoint,
+            None => {
+                let made =
+                    run(py, self.threads, |_| Operation::adjoint(&self.geometry.get().0, &self.resources))?;
+                self.adjoint.get_or_init(|| made)
+            }
+        };
+        arrays::apply(py, adjoint, input, output, &listener)
     }
 }
 

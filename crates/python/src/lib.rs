@@ -1,6 +1,7 @@
 //! `sinoray._native`. The Python package beside it checks and reshapes arrays, and is the only caller.
 
 mod arrays;
+mod autograd;
 mod corrections;
 mod dlpack;
 mod doctor;
@@ -21,11 +22,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::autograd::{GpuPair, fbp_factors};
+    #[pymodule_export]
     use crate::corrections::{Correction, Series, bands, find_center, open_beam};
     #[pymodule_export]
     use crate::dlpack::read_dlpack;
     #[pymodule_export]
-    use crate::doctor::{check, settle, settle_file, sweep, sweep_values};
+    use crate::doctor::{Noise, check, noise, noise_of_file, settle, settle_file, sweep, sweep_values};
     #[pymodule_export]
     use crate::files::{find_center_of_file, merge, read_scan, reconstruct};
     #[pymodule_export]

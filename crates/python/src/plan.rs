@@ -6,6 +6,8 @@ use sinoray::device::Device;
 use sinoray::{NonFinite, Operation};
 
 use crate::arrays;
+use crate::doctor::Noise;
+use crate::errors::raise;
 use crate::options::PyOptions;
 use crate::running::{Listener, watch};
 
@@ -31,6 +33,13 @@ pub struct Geometry(pub sinoray::Geometry);
 
 #[pymethods]
 impl Geometry {
+    #[new]
+    fn new(shape: [usize; 2], extras: Extras, options: PyOptions) -> PyResult<Self> {
+        let (geometry, _) =
+            sinoray::arrays::geometry_and_filter(shape, extras.into(), None, &options.0).map_err(raise)?;
+        Ok(Self(geometry))
+    }
+
     #[getter]
     fn sinogram_shape(&self) -> (usize, usize) {
         self.0.sinogram_shape().into()
@@ -108,6 +117,17 @@ impl Plan {
         listener: Listener,
     ) -> PyResult<arrays::HeldBytes> {
         arrays::apply(py, self.plan.operation(), input, output, &listener)
+    }
+
+    fn run_with_noise(
+        &self,
+        py: Python<'_>,
+        input: &Bound<'_, PyAny>,
+        output: &Bound<'_, PyAny>,
+        noise: &Noise,
+        listener: Listener,
+    ) -> PyResult<arrays::HeldBytes> {
+        arrays::apply_with_noise(py, self.plan.operation(), [input, output], Some(noise.0), &listener)
     }
 }
 

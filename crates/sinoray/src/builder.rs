@@ -32,9 +32,34 @@ impl PlanBuilder {
         self
     }
 
-    /// Direct backprojection, as by default, the Fourier method, or the faster of them.
+    /// Direct backprojection, as by default, the Fourier method, the faster of them, or an iterative method.
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
+    }
+
+    /// For an iterative method: by default 20 for [`Method::Tv`], 100 for SIRT and 10 for CGLS.
+    pub fn iterations(mut self, iterations: usize) -> Self {
+        self.settings.iterating.iterations = Some(iterations);
+        self
+    }
+
+    /// A factor on the weight that [`Method::Tv`] takes from the input's noise. More is smoother.
+    pub fn strength(mut self, factor: f64) -> Self {
+        self.settings.iterating.strength = Some(factor);
+        self
+    }
+
+    /// Whether an iterative method allows no negative values. By default only [`Method::Tv`] does so, and CGLS cannot.
+    pub fn positive(mut self, is_positive: bool) -> Self {
+        self.settings.iterating.is_positive = Some(is_positive);
+        self
+    }
+
+    /// Has an iterative method solve on a grid that is this many times as wide as the field of view, for a sample
+    /// that is wider. The slices keep their size.
+    pub fn extend(mut self, factor: f64) -> Self {
+        self.settings.iterating.extension = Some(factor);
+        self
     }
 
     /// The slices in each call that [`Method::Auto`] chooses for; by default a long stack. The plan takes
@@ -137,7 +162,7 @@ impl PlanBuilder {
         if let Some(kernel) = settings.kernel {
             resources.backend = backend_of(kernel, resources.backend, settings.precision, method)?;
         }
-        let mut algorithm = method.algorithm(&geometry, &settings);
+        let mut algorithm = method.algorithm(&geometry, &settings)?;
         let operation = Operation::new(&mut *algorithm, &resources)?;
         let routine = algorithm.routine();
         drop(algorithm);
@@ -149,7 +174,7 @@ impl PlanBuilder {
     #[cfg(feature = "files")]
     pub(crate) fn warm_up(mut self, slices: usize) -> Result<()> {
         self.method = self.chosen_method()?;
-        if self.method.algorithm(&self.geometry, &self.settings).has_costly_tables() {
+        if self.method.algorithm(&self.geometry, &self.settings)?.has_costly_tables() {
             // The real plan will have another centre and so other tables. A token geometry has next to none.
             self.geometry = Geometry::builder(1, 1).build()?;
         }

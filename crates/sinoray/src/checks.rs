@@ -1,6 +1,7 @@
 //! The warnings that files and arrays share.
 
 use sinoray_core::WarningCode;
+use sinoray_core::limits::MAX_ITERATIONS;
 use sinoray_core::wording::Spelling;
 
 use crate::watcher::Watcher;
@@ -108,10 +109,24 @@ pub(crate) fn check_usable(report: &Report, samples: usize) -> Result<()> {
     Ok(())
 }
 
-/// Says how many of so many samples were repaired, and how many were at the dark.
+pub(crate) fn warn_of_convergence(report: &Report, watcher: &mut Watcher<'_>) {
+    if let Some(convergence) = report.convergence.as_ref().filter(|convergence| !convergence.has_converged())
+    {
+        let iterations = convergence.residuals().len();
+        let text = format!(
+            "iteration {iterations}, the last, still changed the slices by {:.1}%; try `iterations={}`",
+            100.0 * convergence.last_change(),
+            (2 * iterations).clamp(10, MAX_ITERATIONS)
+        );
+        watcher.warn(WarningCode::NotConverged, text);
+    }
+}
+
+/// Says how many of so many samples were repaired, how many were at the dark, and if a method did not converge.
 pub fn tell_of_samples(report: &Report, samples: usize, watcher: &mut Watcher<'_>) {
     tell_of_repairs(report.repaired, samples, watcher);
     tell_of_dark_samples(report.at_dark, watcher);
+    warn_of_convergence(report, watcher);
 }
 
 fn tell_of_repairs(repaired: u64, samples: usize, watcher: &mut Watcher<'_>) {

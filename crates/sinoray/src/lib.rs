@@ -1,4 +1,4 @@
-//! Parallel-beam tomographic reconstruction by filtered backprojection or a Fourier method, on an
+//! Parallel-beam tomographic reconstruction by filtered backprojection, a Fourier method or iteration, on an
 //! NVIDIA GPU if there is one and on the CPU otherwise.
 //!
 //! ```
@@ -29,6 +29,7 @@
 
 mod algorithm;
 mod builder;
+mod convergence;
 mod engine;
 mod operation;
 pub mod phantom;
@@ -36,6 +37,7 @@ mod pinned;
 mod plan;
 mod report;
 mod resources;
+mod sampling;
 mod stream;
 
 #[cfg(feature = "files")]
@@ -66,6 +68,7 @@ mod watcher;
 
 pub use algorithm::{Method, Precision};
 pub use builder::PlanBuilder;
+pub use convergence::Convergence;
 pub use half::f16;
 pub use ndarray;
 pub use operation::{Operation, correct};
@@ -79,6 +82,8 @@ pub use sinoray_core::{
     NonFinite, Padding, Result, Sample, SampleType, Unit, Wedge, Window, even_angles, limits,
 };
 pub use sinoray_fourier::{Nufft, NufftBuilder, Projector};
+#[doc(hidden)]
+pub use sinoray_prep::Noise;
 pub use sinoray_prep::{
     Alignment, AlignmentEstimate, AlignmentFinder, CenterEstimate, CenterFinder, Correction, Domain,
     Reduction, References, Step,

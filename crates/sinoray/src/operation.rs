@@ -3,13 +3,14 @@
 use ndarray::{ArrayView3, ArrayViewMut3};
 use sinoray_core::limits::{check_shape, check_stacks};
 
-use crate::algorithm::{Correct, FilterRows, Project};
+use crate::algorithm::{Correct, FilterRows, Project, Settings};
 use crate::device::{Device, DeviceSlice, DeviceStack};
 use crate::engine::{Algorithm, Engine, Shapes, multi_gpu};
-use crate::stream::{ArrayInput, ArrayOutput, SinkOutput, SourceInput, Task};
+use crate::sampling::{OnHost, Stack, noise_of};
+use crate::stream::{ArrayInput, ArrayOutput, Observer, SinkOutput, SourceInput, Task, Work};
 use crate::{
-    Backend, Cancel, Compat, Correction, DeviceError, Error, Filter, Geometry, Job, NonFinite, Report,
-    Resources, Result, Sample, Sink, Source,
+    Backend, Cancel, Compat, Correction, DeviceError, Error, Filter, Geometry, Job, Method, NonFinite,
+    Report, Resources, Result, Sample, Sink, Source, Window,
 };
 
 /// Projection or correction, run as a [`Plan`](crate::Plan) runs reconstruction: in batches, within
@@ -28,6 +29,8 @@ use crate::{
 /// ```
 pub struct Operation {
     shapes: Shapes,
+    halo: usize,
+    needs_noise: bool,
     /// One for each GPU, and never none.
     pub(crate) engines: Vec<Engine>,
     fallback: Option<DeviceError>,
@@ -50,12 +53,25 @@ impl std::fmt::Debug for Operation {
 impl Operation {
     pub(crate) fn new(algorithm: &mut dyn Algorithm, resources: &Resources) -> Result<Self> {
         let (engines, fallback) = resources.engines(algorithm)?;
-        Ok(Self { shapes: algorithm.shapes(), engines, fallback, correction: None })
+        Ok(Self {
+            shapes: algorithm.shapes(),
+            halo: algorithm.halo(),
+            needs_noise: algorithm.needs_noise(),
+            engines,
+            fallback,
+            correction: None,
+        })
     }
 
     /// From slices to sinograms, with the values of a [`Projector`](crate::Projector).
     pub fn projection(geometry: &Geometry, resources: &Resources) -> Result<Self> {
         Self::new(&mut Project(geometry), resources)
+    }
+
+    /// From sinograms to slices, as the exact transpose of [`projection`](Self::projection).
+    pub fn adjoint(geometry: &Geometry, resources: &Resources) -> Result<Self> {
+        let settings = Settings { filter: Window::None.into(), ..Settings::default() };
+        Self::new(&mut *Method::Fourier.algorithm(&geometry.unweighted(), &settings)?, resources)
     }
 
     /// From raw sinograms of `rows × views × columns` to line integrals.
@@ -113,10 +129,10 @@ impl Operation {
         let output = output.into();
         let job = self.complete(job)?;
         self.check(&job.corrected_shape(input.dim().into())?, output.shape())?;
-        let (mut work, observer) = job.check(input.dim().into(), self.shapes.input)?;
-        work.one_kernel_for = None;
         let device = self.devices().next();
         let input = ArrayInput::new(input, device);
+        let (mut work, observer) = self.work(job, &OnHost(&input))?;
+        work.one_kernel_for = None;
         let output = ArrayOutput::new(output, device);
         multi_gpu::run(&self.engines, Task::new(&input, &output, work, observer))
     }
@@ -144,15 +160,15 @@ impl Operation {
         };
         engine.device.check_owns(input.device())?;
         output.check(engine.device, "pixels in the output", corrected[0] * rows * columns)?;
-        let (mut work, mut observer) = job.check(input.shape(), self.shapes.input)?;
+        let (mut work, mut observer) = self.work(job, &input)?;
         work.one_kernel_for = None;
         engine.run_on_device(input, output, &work, &mut observer)
     }
 
     /// Runs from a source to a sink, as [`Plan::stream`](crate::Plan::stream) does.
     pub fn stream(&self, source: &impl Source, sink: &impl Sink, job: Job<'_>) -> Result<Report> {
-        let (work, observer) = self.complete(job)?.check(source.shape(), self.shapes.input)?;
         let input = SourceInput(source);
+        let (work, observer) = self.work(self.complete(job)?, &OnHost(&input))?;
         let output = SinkOutput { sink, slice_shape: self.shapes.output };
         multi_gpu::run(&self.engines, Task::new(&input, &output, work, observer))
     }
@@ -165,11 +181,20 @@ impl Operation {
         sample_bytes: usize,
         job: Job<'_>,
     ) -> Result<Option<crate::Kernel>> {
-        let (work, _) = self.complete(job)?.check(shape, self.shapes.input)?;
+        let (work, _) = self.complete(job)?.check(shape, self.shapes.input, self.halo)?;
         match &self.engines[0] {
             Engine::Cpu(engine) => Ok(engine.kernel()),
             Engine::Cuda(engine) => engine.kernel_of_stream(&work, sample_bytes),
         }
+    }
+
+    /// Checks a job. Any noise is measured on all of the input, so that it is the same for each part of a job.
+    fn work<'a>(&self, job: Job<'a>, input: &dyn Stack) -> Result<(Work<'a>, Observer<'a>)> {
+        let (mut work, observer) = job.check(input.shape(), self.shapes.input, self.halo)?;
+        if self.needs_noise && work.noise.is_none() {
+            work.noise = Some(noise_of(input, work.correction)?);
+        }
+        Ok((work, observer))
     }
 
     /// Gives a job the operation's own correction.

@@ -71,7 +71,7 @@ impl Plan {
         self.operation.fallback()
     }
 
-    /// The kernel that suits a stack of this many slices, or `None` for [`Method::Fourier`]. A
+    /// The kernel that suits a stack of this many slices, or `None` unless the method is [`Method::Fbp`]. A
     /// [`Report`] says which ones ran.
     pub fn kernel(&self, slices: usize) -> Option<Kernel> {
         self.operation.engines[0].kernel(slices.clamp(1, MAX_SLICES))

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::Kernel;
+use crate::{Convergence, Kernel};
 
 /// Runs `work`, and adds its time to a stage's.
 pub(crate) fn timed<R>(stage: &mut Duration, work: impl FnOnce() -> R) -> R {
@@ -28,6 +28,8 @@ pub struct Report {
     pub gpu_memory: u64,
     /// Where the time went.
     pub stages: Stages,
+    /// How an iterative method fared.
+    pub convergence: Option<Convergence>,
 }
 
 impl Report {
@@ -42,6 +44,21 @@ impl Report {
         self.repaired += outcome.repaired;
         self.at_dark += outcome.at_dark;
         self.near_dark += outcome.near_dark;
+    }
+
+    pub(crate) fn add_convergence(&mut self, part: Convergence) {
+        match &mut self.convergence {
+            Some(convergence) => convergence.add(&part),
+            None => self.convergence = Some(part),
+        }
+    }
+
+    /// A halo's samples belong to other batches, so only the share of the batch's own slices is counted.
+    pub(crate) fn without_halo(mut self, own: usize, inputs: usize) -> Self {
+        for count in [&mut self.repaired, &mut self.at_dark, &mut self.near_dark] {
+            *count = (*count * own as u64).div_ceil(inputs as u64);
+        }
+        self
     }
 
     /// Adds a further part of the same volume.
@@ -77,6 +94,9 @@ impl Report {
         self.gpu_memory = self.gpu_memory.max(part.gpu_memory);
         let new: Vec<_> = part.kernels.into_iter().filter(|kernel| !self.kernels.contains(kernel)).collect();
         self.kernels.extend(new);
+        if let Some(convergence) = part.convergence {
+            self.add_convergence(convergence);
+        }
     }
 }
 
@@ -102,7 +122,7 @@ pub struct Stages {
     pub align: Duration,
     /// Checking, padding, filtering and packing.
     pub filter: Duration,
-    /// Backprojection by any method, or projection.
+    /// Backprojection by any method, all of an iterative one, or projection.
     pub backproject: Duration,
     /// Downloading and writing, averaged over the threads.
     pub write: Duration,

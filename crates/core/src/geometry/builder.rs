@@ -140,7 +140,8 @@ impl GeometryBuilder {
 
         let side = if half_tomo { (2.0 * columns as f64 - overlap) as usize } else { columns };
         let (slice_shape, corner) = self.grid(side, center)?;
-        let circle = self.fill.map(|fill| self.circle(fill, slice_shape, corner, &axes));
+        let covered_radius = self.covered_radius(&axes);
+        let circle = self.fill.map(|fill| self.circle(fill, slice_shape, corner, covered_radius));
         Ok(Geometry {
             angles,
             shifts,
@@ -150,7 +151,10 @@ impl GeometryBuilder {
             slice_shape,
             corner,
             circle,
+            field_of_view: side,
+            covered_radius,
             weights,
+            largest_weight: largest,
             scale: largest * scale,
             pixel_size_cm: self.pixel_size_cm,
             wedges: coverage.wedges,
@@ -158,20 +162,23 @@ impl GeometryBuilder {
         })
     }
 
-    /// The largest circle that every view covers, given the axis in each. nabu's is the one that fits the
-    /// slice.
-    fn circle(&self, fill: f32, [rows, columns]: [usize; 2], corner: [f64; 2], axes: &[f64]) -> Circle {
+    /// The circle of this radius about the axis. nabu's is the one that fits the slice.
+    fn circle(&self, fill: f32, [rows, columns]: [usize; 2], corner: [f64; 2], radius: f64) -> Circle {
         if self.compat.is_nabu() {
             let middle = [columns, rows].map(|length| (length - 1) as f64 / 2.0);
             return Circle { middle, radius: (rows.min(columns) / 2) as f64, fill };
         }
+        Circle { middle: corner.map(|at| -at), radius, fill }
+    }
+
+    /// That of the largest circle that every view covers, given the axis in each.
+    fn covered_radius(&self, axes: &[f64]) -> f64 {
         let reach = |axis: &f64| {
             let left = axis + 0.5;
             let right = self.columns as f64 - 0.5 - axis;
             if self.half_tomo { left.max(right) } else { left.min(right) }
         };
-        let radius = axes.iter().map(reach).fold(f64::MAX, f64::min);
-        Circle { middle: corner.map(|at| -at), radius, fill }
+        axes.iter().map(reach).fold(f64::MAX, f64::min)
     }
 
     /// The output's rows and columns, and the x and y of its first pixel.

@@ -1,6 +1,7 @@
 //! Where each pixel of a slice lands on the detector, and how much each sample counts.
 
 mod builder;
+mod derived;
 mod near_repeats;
 mod row_weights;
 mod view_weights;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 pub use builder::GeometryBuilder;
+pub use derived::SolverGrid;
 pub use row_weights::{Blend, RowWeights};
 pub use view_weights::Wedge;
 
@@ -106,7 +108,11 @@ pub struct Geometry {
     /// Where pixel (0, 0) lies from the axis, as x and y.
     corner: [f64; 2],
     circle: Option<Circle>,
+    /// The side of a slice that holds the field of view, and the radius that every view covers.
+    field_of_view: usize,
+    covered_radius: f64,
     weights: RowWeights,
+    largest_weight: f64,
     /// The largest view weight times the caller's scale.
     scale: f64,
     pixel_size_cm: Option<f64>,

@@ -139,10 +139,10 @@ impl CpuLines {
 /// The Fourier method's backprojection of filtered rows, on the CPU.
 #[doc(hidden)]
 pub struct CpuFourier {
-    lines: CpuLines,
+    pub(crate) lines: CpuLines,
     bins: Bins,
     clip: Option<(f32, Vec<Range<usize>>)>,
-    gain: f32,
+    pub(crate) gain: f32,
 }
 
 impl CpuFourier {

@@ -218,9 +218,9 @@ impl FourierTables {
 /// The Fourier method's backprojection of filtered rows, on a GPU.
 #[doc(hidden)]
 pub struct CudaFourier {
-    lines: CudaLines,
+    pub(crate) lines: CudaLines,
     clip: DeviceClip,
-    gain: f32,
+    pub(crate) gain: f32,
 }
 
 impl CudaFourier {

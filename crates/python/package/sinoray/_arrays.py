@@ -105,7 +105,7 @@ class Input:
             and sys.modules["torch"].is_grad_enabled()
         ):
             warn(
-                f"no gradient flows through this call; detach {name} to say that none is needed",
+                f"no gradient flows through this call; use sinoray.torch, or detach {name}",
                 "gradient-dropped",
             )
         return cls(

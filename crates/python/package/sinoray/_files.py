@@ -44,6 +44,12 @@ class Summary:
     seconds: float
     #: The tilt that was undone.
     tilt_degrees: float = 0.0
+    #: For an iterative method: the residual that each iteration began with, over the norm of the data.
+    residuals: tuple[float, ...] | None = None
+    #: How far its last iteration moved the slices, as a share of their norm.
+    last_change: float | None = None
+    #: The weight on the total variation, with values per pixel.
+    weight: float | None = None
 
 
 def reconstruct(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -17,6 +19,7 @@ from ._per_process import PerProcess
 from ._types import Complexes, Floats, OnHost, Other, Out
 
 if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
     from typing_extensions import Unpack
 
 
@@ -59,6 +62,11 @@ class Projector:
         self._plan = PerProcess(_native.Projector, *arguments)
 
     @property
+    def slice_shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return self._plan.get().geometry.slice_shape
+
+    @property
     def sinogram_shape(self) -> tuple[int, int]:
         """Views and columns."""
         return self._plan.get().geometry.sinogram_shape
@@ -83,6 +91,33 @@ class Projector:
             (count, *self.sinogram_shape),
             out,
         )
+
+    @overload
+    def adjoint(self, sinogram: OnHost, out: None = None) -> Floats: ...
+    @overload
+    def adjoint(self, sinogram: Other, out: None = None) -> Other | DeviceArray | Floats: ...
+    @overload
+    def adjoint(self, sinogram: object, out: Out) -> Out: ...
+    def adjoint(self, sinogram: Array, out: Array | None = None) -> Array:
+        """The exact transpose of projection. Unlike :func:`backproject`, it gives the views no weights."""
+        stack = Input.real(sinogram, "the sinogram").expect(self.sinogram_shape, "sinogram")
+        return stack.transform(
+            lambda source, target: self._plan.get().adjoint(source, target, Listener()),
+            (stack.batch.shape[0], *self.slice_shape),
+            out,
+        )
+
+    def as_linear_operator(self) -> LinearOperator:
+        """The pair for SciPy's solvers, from one flattened slice to one flattened sinogram."""
+        from scipy.sparse.linalg import LinearOperator
+
+        def on_columns(apply: Callable[[Array], Array], shape: tuple[int, int]) -> Callable[[Array], Array]:
+            return lambda columns: apply(columns.T.reshape(-1, *shape)).reshape(columns[0].size, -1).T
+
+        forward = on_columns(self, self.slice_shape)
+        adjoint = on_columns(self.adjoint, self.sinogram_shape)
+        shape = (math.prod(self.sinogram_shape), math.prod(self.slice_shape))
+        return LinearOperator(shape, forward, adjoint, matmat=forward, rmatmat=adjoint, dtype=np.float32)
 
 
 @overload

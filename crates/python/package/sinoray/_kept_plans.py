@@ -36,6 +36,11 @@ class KeptPlan(Generic[P]):
     def run(self, source: Native, target: Native) -> None:
         self.host_bytes, self.gpu_bytes = self.native.run(source, target, Listener())
 
+    def run_with_noise(
+        self: KeptPlan[_native.Plan], noise: _native.Noise, source: Native, target: Native
+    ) -> None:
+        self.host_bytes, self.gpu_bytes = self.native.run_with_noise(source, target, noise, Listener())
+
 
 def within_bounds(plans: list[KeptPlan[Any]]) -> bool:
     return (

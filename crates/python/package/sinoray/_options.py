@@ -32,6 +32,7 @@ class Filtering(TypedDict, total=False):
     filter: str | ArrayLike | None
     cutoff: float | None
     padding: str | None
+    iterations: int | None
     compat: Literal["nabu"] | None
 
 
@@ -57,29 +58,47 @@ class Shifts(TypedDict, total=False):
     axis_shifts: ArrayLike | None
 
 
-class Planning(Budgets, Filtering, Angles, Layout, Scale, total=False):
+class Grid(Angles, Scale, total=False):
     half_tomo: bool | None
     size: int | tuple[int, int] | None
     roi: tuple[tuple[int | None, int | None], tuple[int | None, int | None]] | str | None
     clip_circle: bool | None
     fill: float | None
-    method: Literal["fbp", "fourier", "auto"] | None
+
+
+class Planning(Budgets, Filtering, Grid, Layout, total=False):
+    method: Literal["fbp", "fourier", "auto", "tv", "sirt", "cgls"] | None
+    strength: float | None
+    positive: bool | None
+    extend: float | None
     precision: Literal["auto", "f32"] | None
     kernel: str | None
 
 
-class Reconstructing(Planning, Repairing, Shifts, total=False):
+class OfArrays(Shifts, total=False):
     centered: bool | None
     scale: float | None
+
+
+class Reconstructing(Planning, Repairing, OfArrays, total=False):
+    pass
+
+
+class TorchReconstructing(Filtering, Grid, OfArrays, total=False):
+    pass
 
 
 class FilteringAlone(Budgets, Filtering, Repairing, total=False):
     pass
 
 
-class Projecting(Budgets, Angles, Scale, Shifts, total=False):
+class TorchProjecting(Angles, Scale, Shifts, total=False):
     views: int | None
     width: int | None
+
+
+class Projecting(Budgets, TorchProjecting, total=False):
+    pass
 
 
 class Cleaning(Budgets, Layout, Scale, total=False):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _geometry, _native
-from ._arrays import Array, Input, check_layout, small
+from ._arrays import Array, Input, Native, as_output, check_layout, small
 from ._center import center_of_volume, find_in, radians_of_scan, scan_angles
 from ._gpu import DeviceArray
 from ._kept_plans import KeptPlan, with_kept_plan
@@ -43,6 +45,30 @@ def only(options: dict[str, Any], known: type) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in known.__annotations__}
 
 
+def method_of(options: dict[str, Any]) -> str:
+    return str(options.get("method")).strip().lower()
+
+
+def own_slices_of(
+    bands: list[tuple[Floats, list[int]]],
+    run: Callable[[Native, Native], object],
+    shape: tuple[int, int],
+    out: Array | None,
+) -> Array:
+    """Reconstructs each band of a scan whole, since its slices depend on each other, and keeps the scan's own."""
+    volumes = (
+        Input.real(band, "the scan").transform(run, (len(band), *shape), None)[own] for band, own in bands
+    )
+    slices = np.concatenate(list(volumes))
+    if out is None:
+        return slices
+    target = as_output(out, slices.shape, slices.dtype)
+    if not isinstance(target, np.ndarray):
+        raise TypeError("with method='tv' and only some rows of a scan, out must be on the host")
+    target[...] = slices
+    return out
+
+
 def plan_arguments(
     shape: tuple[int, int],
     angles: ArrayLike | None,
@@ -53,7 +79,7 @@ def plan_arguments(
     """All that decides a native plan, as plain values that no caller can change afterwards."""
     extras = _geometry.take_extras(angles, options)
     # Any other plan serves every number of slices.
-    if str(options.get("method")).strip().lower() == "auto":
+    if method_of(options) == "auto":
         extras.slices = slices
     arguments = filter_arguments(options | {"center": center})
     return _geometry.pair(shape, "the shape"), extras, *arguments
@@ -124,7 +150,7 @@ class Reconstructor:
 
     @property
     def method(self) -> str:
-        """``fbp`` or ``fourier``. With ``method="auto"``, it is the faster one for long stacks."""
+        """Such as ``fbp`` or ``tv``. With ``method="auto"``, it is the faster one for long stacks."""
         return self._plan.get().method
 
     @overload
@@ -204,11 +230,16 @@ def fbp(
     The plan is kept for the next call with the same arguments; see :func:`free_plans`.
     """
     finds_center = isinstance(center, str) and center == "auto"
+    noise = None
+    bands = []
     if isinstance(sinogram, Scan):
         chosen = given(options, ScanReconstructing)
         own_angles = radians_of_scan(sinogram, angles, chosen)
         settled = sinogram._settled(only(chosen, Cleaning) | {"center": center}, own_angles)
-        stack = Input.real(sinogram._correct(settled, own_angles, None), "the scan")
+        if method_of(chosen) == "tv":
+            noise = sinogram._noise(settled | {"method": "tv"})
+            bands = sinogram._corrected_bands(settled | {"method": "tv"}, own_angles)
+        stack = Input.real(bands[0][0] if bands else sinogram._correct(settled, own_angles, None), "the scan")
         center = settled["center"]
         if center is None or isinstance(center, str):
             center = center_of_volume(sinogram, angles, chosen)
@@ -237,7 +268,10 @@ def fbp(
     def apply(plan: KeptPlan[_native.Plan]) -> Array:
         geometry = plan.native.geometry
         stack.expect(geometry.sinogram_shape, "sinogram")
-        return stack.transform(plan.run, (slices, *geometry.slice_shape), out)
+        run = plan.run if noise is None else partial(plan.run_with_noise, noise)
+        if bands:
+            return own_slices_of(bands, run, geometry.slice_shape, out)
+        return stack.transform(run, (slices, *geometry.slice_shape), out)
 
     return with_kept_plan(_native.Plan, arguments, slices, apply)
 

@@ -118,21 +118,40 @@ class Scan:
         return options | _native.settle(self._normalised(Silent()).batch, radians, settings, Listener())
 
     def _correct(self, settled: dict[str, Any], angles: NDArray[Any] | None, out: Array | None) -> Array:
-        chosen = self._set_up() | settled | self._crop() | {"layout": None}
-        origin = Origin(angles=None if angles is None else angles.tolist())
-        source = None if self._has_all_rows() else self._whole_source()
-        bands = _native.bands(source.shape, source.rows, encode(chosen)) if source else []
-        if source is None or not bands:
-            return self._corrected(chosen, out, Listener(), origin)
-
-        parts: list[Floats] = []
-        for start, end, slices in bands:
-            band = self._with_rows(source, start, end)
-            placed = replace(origin, band=(start, source.shape[0]))
-            parts.append(band._corrected(chosen, None, Silent() if parts else Listener(), placed)[slices])
-        sinograms = np.concatenate(parts)
+        bands = self._corrected_bands(settled, angles)
+        if not bands:
+            return self._corrected(self._with_set_up(settled), out, Listener(), origin_of(angles))
+        sinograms = np.concatenate([band[slices] for band, slices in bands])
         # A correction that does nothing copies to wherever out is.
         return sinograms if out is None else correct_series(sinograms, [], [], out, {}, Silent())
+
+    def _corrected_bands(
+        self, settled: dict[str, Any], angles: NDArray[Any] | None
+    ) -> list[tuple[Floats, list[int]]]:
+        """Its rows with those around them that the options need, and where its own are. Empty if none are."""
+        source = self._whole_source()
+        if source is None or self._has_all_rows():
+            return []
+        chosen = self._with_set_up(settled)
+        bands: list[tuple[Floats, list[int]]] = []
+        for start, end, slices in _native.bands(source.shape, source.rows, encode(chosen)):
+            band = self._with_rows(source, start, end)
+            placed = replace(origin_of(angles), band=(start, source.shape[0]))
+            bands.append((band._corrected(chosen, None, Silent() if bands else Listener(), placed), slices))
+        return bands
+
+    def _noise(self, settled: dict[str, Any]) -> _native.Noise | None:
+        """That of all the detector's rows, if the method of these options needs it."""
+        source = self._whole_source()
+        if source is None or self._has_all_rows():
+            return _native.noise(
+                self._normalised(Silent()).batch, encode(self._with_set_up(settled)), Silent()
+            )
+        everything = source.options | settled | {"rows": slice(None), "backend": "cpu"}
+        return _native.noise_of_file(source.path, encode(everything), Silent())
+
+    def _with_set_up(self, settled: dict[str, Any]) -> dict[str, Any]:
+        return self._set_up() | settled | self._crop() | {"layout": None}
 
     def _set_up(self) -> dict[str, Any]:
         """What the files say, as options."""
@@ -197,6 +216,10 @@ class Scan:
             if start <= row < end:
                 band.sinograms[row - start] = self.sinograms[index]
         return band
+
+
+def origin_of(angles: NDArray[Any] | None) -> Origin:
+    return Origin(angles=None if angles is None else angles.tolist())
 
 
 def from_fields(fields: dict[str, Any], source: Source | None) -> Scan:

@@ -38,7 +38,7 @@ impl FilterSize {
         80 * self.shape[0] + 12 * self.fft_length + RowFft::table_bytes(self.fft_length) + (16 << 10)
     }
 
-    fn chunk_rows(&self, slices: usize, chunk_bytes: usize) -> usize {
+    pub fn chunk_rows(&self, slices: usize, chunk_bytes: usize) -> usize {
         CudaFilter::chunk_rows(
             self.fft_length,
             self.shape[0],
@@ -123,11 +123,11 @@ impl GpuFilterStage {
     }
 
     pub fn has_room_for(&self, schedule: &Schedule) -> bool {
-        self.filter.reserved_rows() >= self.size.chunk_rows(schedule.batch(), schedule.chunk_bytes)
+        self.filter.reserved_rows() >= self.size.chunk_rows(schedule.batch_with_halo, schedule.chunk_bytes)
     }
 
     pub fn reserve(&mut self, schedule: &Schedule) -> Result<()> {
-        self.filter.reserve(self.size.chunk_rows(schedule.batch(), schedule.chunk_bytes))
+        self.filter.reserve(self.size.chunk_rows(schedule.batch_with_halo, schedule.chunk_bytes))
     }
 
     /// Queues the filtering of a batch into `staged`, has `backproject` queue what follows, and waits for both.

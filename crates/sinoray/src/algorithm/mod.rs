@@ -6,6 +6,7 @@ mod fbp;
 mod filter;
 mod filter_stage;
 mod fourier;
+mod iterative;
 mod project;
 #[cfg(test)]
 mod tests;
@@ -15,12 +16,15 @@ use sinoray_core::named_enum;
 pub(crate) use self::choice::{Estimate, Machine, Processor, Use};
 pub(crate) use self::correct::Correct;
 pub(crate) use self::filter::FilterRows;
+pub(crate) use self::iterative::Iterating;
+#[cfg(feature = "files")]
+pub(crate) use self::iterative::Solver;
 pub(crate) use self::project::Project;
 use crate::engine::Algorithm;
-use crate::{Filter, Geometry, Kernel, NonFinite};
+use crate::{Filter, Geometry, Kernel, NonFinite, Result};
 
 named_enum! {
-    /// How filtered rows become slices. Both take every geometry and filter, and have one scale.
+    /// How sinograms become slices. All take every geometry and have one scale. The iterative ones use no filter.
     #[derive(Default)]
     pub enum Method as "the method" {
         /// Direct backprojection, whose time grows with the cube of the width.
@@ -30,20 +34,40 @@ named_enum! {
         Fourier = "fourier",
         /// The faster of the two for the job and the machine. [`Plan::method`](crate::Plan::method) says which.
         Auto = "auto",
+        /// An iterative fit with little total variation, within the slices and across them. It suits few views, few
+        /// photons and a limited angle.
+        Tv = "tv",
+        /// The simultaneous iterative reconstruction technique.
+        Sirt = "sirt",
+        /// Least squares by conjugate gradients.
+        Cgls = "cgls",
     }
 }
 
 impl Method {
+    /// Whether it is [`Tv`](Self::Tv), [`Sirt`](Self::Sirt) or [`Cgls`](Self::Cgls).
+    pub fn is_iterative(self) -> bool {
+        matches!(self, Self::Tv | Self::Sirt | Self::Cgls)
+    }
+
+    /// The slices either side that a slice depends on.
+    pub(crate) fn halo(self) -> usize {
+        if self == Self::Tv { iterative::HALO } else { 0 }
+    }
+
     pub(crate) fn algorithm<'a>(
         self,
         geometry: &'a Geometry,
         settings: &'a Settings,
-    ) -> Box<dyn Algorithm + 'a> {
-        match self {
+    ) -> Result<Box<dyn Algorithm + 'a>> {
+        Ok(match self {
             Self::Fbp => Box::new(fbp::Fbp::new(geometry, settings)),
             Self::Fourier => Box::new(fourier::Fourier::new(geometry, settings)),
             Self::Auto => unreachable!("a builder chooses a method before it asks for an algorithm"),
-        }
+            Self::Tv | Self::Sirt | Self::Cgls => {
+                Box::new(iterative::Iterative::new(self, geometry, settings)?)
+            }
+        })
     }
 }
 
@@ -66,4 +90,5 @@ pub(crate) struct Settings {
     pub kernel: Option<Kernel>,
     pub precision: Precision,
     pub non_finite: NonFinite,
+    pub iterating: Iterating,
 }

@@ -2,11 +2,11 @@
 
 use sinoray_io::{StoredViews, Values};
 
-use super::stack::Normalised;
 use super::{Extras, Stack, resolve};
 use crate::estimates::{Estimates, Subject};
 use crate::options::{Center, Options};
 use crate::recipe::{AlignRecipe, ScanFacts};
+use crate::sampling::Normalised;
 use crate::watcher::Watcher;
 use crate::{Correction, Result, checks};
 

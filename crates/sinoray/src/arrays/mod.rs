@@ -2,15 +2,12 @@
 //! get the same warnings, as a scan on disk.
 
 mod finding;
-mod stack;
 
 use ndarray::ArrayView3;
 use sinoray_core::limits::{MAX_VIEWS, check_count, check_shape};
 use sinoray_io::{StoredViews, Values, angles_from_range};
 
 pub use self::finding::{find_center, settle};
-use self::stack::Normalised;
-pub use self::stack::Stack;
 pub use crate::checks::tell_of_samples;
 use crate::device::Device;
 use crate::estimates::Estimates;
@@ -18,11 +15,13 @@ pub use crate::levels::ReducedSeries;
 use crate::options::{Center, Options};
 use crate::plausibility::{Probe, rows_to_probe};
 use crate::recipe::{Recipe, Running, ScanFacts};
+use crate::sampling::Normalised;
+pub use crate::sampling::Stack;
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
 use crate::{
-    Compat, Complex, Correction, Error, Geometry, NonFinite, Operation, Plan, Reduction, Resources, Result,
-    Sample, checks, levels,
+    Compat, Complex, Correction, Error, Filter, Geometry, Noise, NonFinite, Operation, Plan, Reduction,
+    Resources, Result, Sample, checks, levels,
 };
 
 /// What only arrays can be told.
@@ -151,6 +150,25 @@ pub fn projection(
     Ok((geometry, operation))
 }
 
+/// The noise that a method would be told of a scan with these options, from its plain line integrals.
+pub fn noise(integrals: &dyn Stack, options: &Options) -> Result<Option<Noise>> {
+    let mut facts = ScanFacts::of_samples(integrals.shape(), options);
+    facts.values = options.values.unwrap_or(Values::Attenuation);
+    Recipe::resolve(options, &facts)?
+        .noise(&Normalised { raw: integrals, correction: Correction::attenuation() })
+}
+
+/// The geometry and the filter of these options, for a caller that applies them itself.
+pub fn geometry_and_filter(
+    shape: [usize; 2],
+    extras: Extras,
+    response: Response,
+    options: &Options,
+) -> Result<(Geometry, Filter)> {
+    let (recipe, geometry) = resolve(shape, extras, options)?;
+    Ok((geometry, recipe.filter.filter(response)))
+}
+
 /// The filter alone, on the GPU that holds the data if one does.
 pub fn filtering(
     shape: [usize; 2],
@@ -260,7 +278,7 @@ pub struct Band {
 /// It is nothing but those rows if the result is empty.
 pub fn bands(detector_shape: [usize; 3], rows: &[usize], options: &Options) -> Result<Vec<Band>> {
     let recipe = Recipe::resolve(options, &ScanFacts::of_samples(detector_shape, options))?;
-    let map = RowMap::new(detector_shape[0], Some(&recipe.prepare.complete(Correction::attenuation())));
+    let map = recipe.row_map();
     if map.margin() == 0 && recipe.prepare.bin == 1 {
         return Ok(Vec::new());
     }

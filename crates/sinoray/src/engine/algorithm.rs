@@ -1,12 +1,14 @@
 //! What the engine needs to know of the work that it runs. The `algorithm` module has the work itself.
 
+use std::ops::Range;
+
 use ndarray::ArrayViewMut3;
 use sinoray_core::repair::Rows;
 use sinoray_device::{Device, DeviceSlice, DeviceStack, Stream};
 
 use super::schedule::{Costs, Schedule};
 use crate::stream::rows_in;
-use crate::{Cancel, Kernel, Layout, Report, Result, SampleType};
+use crate::{Cancel, Kernel, Layout, Noise, Report, Result, SampleType};
 
 /// The rows and columns of one input and one output: a sinogram and a slice, or the reverse.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +43,16 @@ pub(crate) trait Algorithm {
 
     /// What reports and records call its inner loop where no [`Kernel`] runs.
     fn routine(&self) -> &'static str;
+
+    /// The inputs either side of an output's own that it depends on. Its batches get those too.
+    fn halo(&self) -> usize {
+        0
+    }
+
+    /// Whether its batches must be told the input's noise.
+    fn needs_noise(&self) -> bool {
+        false
+    }
 
     /// Whether its tables take so long to make that they should never be made twice.
     #[cfg_attr(not(feature = "files"), expect(dead_code, reason = "only a run on files warms up"))]
@@ -87,9 +99,12 @@ pub(crate) trait CpuWorker: Send + Sync {
 /// A batch in host memory. To save memory the outputs take the place of the raw input, so a worker
 /// must be done with the input before it can have them.
 pub(crate) struct CpuBatch<'a> {
-    /// The number of its first slice, for errors.
+    /// The number of its first input, for errors.
     pub first: usize,
+    /// Its inputs with any halo, and those of them that get outputs.
     pub slices: usize,
+    pub own: Range<usize>,
+    pub noise: Option<Noise>,
     pub cancel: &'a Cancel,
     pub(super) shapes: Shapes,
     /// Raw samples on the way in, and outputs on the way out.
@@ -116,9 +131,9 @@ impl<'a> CpuBatch<'a> {
 
     /// Has `fill` write the outputs, and returns them.
     pub fn write(self, fill: impl FnOnce(ArrayViewMut3<'_, f32>) -> Result<()>) -> Result<&'a [f32]> {
-        let bytes = 4 * self.slices * self.shapes.output_floats();
+        let bytes = 4 * self.own.len() * self.shapes.output_floats();
         let outputs = bytemuck::cast_slice_mut(&mut self.exchange[..bytes]);
-        fill(stack_in(outputs, self.slices, self.shapes.output))?;
+        fill(stack_in(outputs, self.own.len(), self.shapes.output))?;
         Ok(outputs)
     }
 }
@@ -151,11 +166,14 @@ pub(crate) trait GpuWorker: Send {
 }
 
 /// A batch in a GPU's memory.
-#[derive(Clone, Copy)]
 pub(crate) struct GpuBatch<'a> {
-    /// The number of its first slice, for errors.
+    /// The number of its first input, for errors.
     pub first: usize,
+    /// Its inputs with any halo, and those of them that get outputs.
     pub slices: usize,
+    pub own: Range<usize>,
+    pub noise: Option<Noise>,
+    pub cancel: &'a Cancel,
     /// As the worker's [`Costs`] chose it.
     pub variant: usize,
     pub input: DeviceStack<'a>,

@@ -116,13 +116,14 @@ impl CpuEngine {
 
     fn buffer_words(&self, task: &Task<'_>, Batching { slices, overlaps }: Batching) -> BufferWords {
         let output_bytes = 4 * slices * self.shapes.output_floats();
-        let corrected_floats = task.work.correction.map_or(0, |_| slices * self.shapes.input_floats());
+        let inputs = task.work.rows.max_with_halo(slices);
+        let corrected_floats = task.work.correction.map_or(0, |_| inputs * self.shapes.input_floats());
         let exchange = task.input_bytes(slices).max(output_bytes).div_ceil(8);
         BufferWords {
             exchange,
             second_exchange: if overlaps { exchange } else { 0 },
             corrected: corrected_floats.div_ceil(2),
-            scratch: self.worker.scratch_floats(slices).div_ceil(2),
+            scratch: self.worker.scratch_floats(inputs).div_ceil(2),
         }
     }
 
@@ -163,7 +164,8 @@ impl CpuEngine {
         };
         let suits = |&batch: &usize| {
             let bytes = self.bytes(task, batching(batch));
-            let worth_its_size = batch <= for_margin.max(1)
+            let worth_its_size = batch == 1
+                || (batch <= for_margin && (self.host_memory.is_some() || bytes <= spare_bytes()))
                 || bytes <= BATCH_BYTES
                 || (batch <= best && bytes <= spare_bytes());
             // Where slices share their work, three take as long as four.

@@ -99,21 +99,25 @@ impl CpuPipeline<'_> {
         exchange: &'a mut [u8],
     ) -> Result<&'a [f32]> {
         work.cancel.check()?;
+        let inputs = work.rows.with_halo(slices);
+        let mut report = Report::default();
         let mut corrected = None;
         if let Some(correction) = work.correction {
             let rows = work.rows.input_rows(slices);
             let [_, views, columns] = input.shape();
             let raw = rows_in(exchange, input.sample_type(), input.layout(), [rows.len(), views, columns]);
-            let values = &mut self.corrected[..slices.len() * self.shapes.input_floats()];
+            let values = &mut self.corrected[..inputs.len() * self.shapes.input_floats()];
             let outcome =
                 correction.apply_rows(&*raw, rows.start, work.rows.within_margin(slices), values)?;
-            self.report.add_correction(outcome);
+            report.add_correction(outcome);
             corrected = Some(&*values);
         }
 
         let batch = CpuBatch {
-            first: slices.start,
-            slices: slices.len(),
+            first: inputs.start,
+            slices: inputs.len(),
+            own: work.rows.within_halo(slices),
+            noise: work.noise,
             cancel: &work.cancel,
             shapes: self.shapes,
             exchange,
@@ -121,7 +125,9 @@ impl CpuPipeline<'_> {
             layout: input.layout(),
             corrected,
         };
-        self.worker.run(batch, self.scratch, &mut self.report)
+        let outputs = self.worker.run(batch, self.scratch, &mut report)?;
+        self.report.add(report.without_halo(slices.len(), inputs.len()));
+        Ok(outputs)
     }
 }
 

@@ -150,6 +150,7 @@ impl CudaEngine {
         let size = JobSize {
             slices: work.slices.len(),
             margin: work.rows.margin(),
+            with_halo: &|slices| work.rows.max_with_halo(slices),
             input_bytes,
             correction_bytes: &correction_bytes,
             corrected_bytes: work.correction.map_or(0, |_| 4 * self.shapes.input_floats()),

@@ -19,6 +19,8 @@ pub(crate) struct JobSize<'a> {
     pub slices: usize,
     /// Slices either side of a batch that are read and corrected with it.
     pub margin: usize,
+    /// For a batch of so many slices, the most inputs that the algorithm gets.
+    pub with_halo: &'a dyn Fn(usize) -> usize,
     /// For a batch of so many slices, the size of its raw rows.
     pub input_bytes: &'a dyn Fn(usize) -> usize,
     /// Likewise the correction's own memory.
@@ -35,6 +37,7 @@ impl JobSize<'_> {
         JobSize {
             slices,
             margin: 0,
+            with_halo: &|slices| slices,
             input_bytes: &|_| 0,
             correction_bytes: &|_| 0,
             corrected_bytes: 0,
@@ -68,7 +71,7 @@ pub(crate) trait Costs: Send + Sync {
         (0..job.slices).step_by(at_most).map(batch).collect()
     }
 
-    /// The scratch memory that the engine must lend it for a batch.
+    /// The scratch memory that the engine must lend it for a batch. Here and below, slices count with their halo.
     fn scratch_bytes(&self, batch: &Batch) -> usize;
 
     /// A bound on what it allocates itself for batches of so many slices, given [`Schedule::chunk_bytes`].
@@ -92,6 +95,8 @@ pub(crate) struct Batch {
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     pub batches: Vec<Batch>,
+    /// The most inputs in a batch.
+    pub batch_with_halo: usize,
     /// The memory for work that an algorithm does in chunks. With 0 it takes as little as it can.
     pub chunk_bytes: usize,
     /// Places in the arena, which is one allocation. With two inputs and outputs, transfers overlap
@@ -151,7 +156,10 @@ impl Schedule {
     ) -> Self {
         let batches = costs.batches(job, at_most);
         let slices = batches.iter().map(|batch| batch.slices).max().expect("a job has slices");
-        let scratch_bytes = batches.iter().map(|batch| costs.scratch_bytes(batch)).fold(0, usize::max);
+        let batch_with_halo = (job.with_halo)(slices);
+        let scratch_of =
+            |batch: &Batch| costs.scratch_bytes(&Batch { slices: (job.with_halo)(batch.slices), ..*batch });
+        let scratch_bytes = batches.iter().map(scratch_of).fold(0, usize::max);
         let depth = depth.min(batches.len());
 
         let mut arena_bytes = 0;
@@ -162,13 +170,14 @@ impl Schedule {
         };
         let inputs = (0..depth).map(|_| place((job.input_bytes)(slices))).collect();
         let outputs = (0..depth).map(|_| place(slices * job.output_bytes)).collect();
-        let corrected = place(slices * job.corrected_bytes);
+        let corrected = place(batch_with_halo * job.corrected_bytes);
         let scratch = place(scratch_bytes);
 
         let other_bytes = costs.table_bytes() + (job.correction_bytes)(slices);
-        let total_bytes = arena_bytes + other_bytes + costs.work_bytes(slices, chunk_bytes);
+        let total_bytes = arena_bytes + other_bytes + costs.work_bytes(batch_with_halo, chunk_bytes);
         Self {
             batches,
+            batch_with_halo,
             chunk_bytes,
             inputs,
             outputs,

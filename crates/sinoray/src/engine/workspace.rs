@@ -124,9 +124,14 @@ impl Compute {
         report: &mut Report,
     ) -> Result<()> {
         let PlacedBatch { slices, variant, raw, output } = placed;
+        let inputs = work.rows.with_halo(&slices);
+        let mut part = Report::default();
         let mut batch = GpuBatch {
-            first: slices.start,
-            slices: slices.len(),
+            first: inputs.start,
+            slices: inputs.len(),
+            own: work.rows.within_halo(&slices),
+            noise: work.noise,
+            cancel: &work.cancel,
             variant,
             input: raw,
             corrected: None,
@@ -134,15 +139,17 @@ impl Compute {
             output,
         };
         if let Some(KeptCorrection { prepared, .. }) = &mut self.correction {
-            let floats = slices.len() * self.shapes.input_floats();
+            let floats = inputs.len() * self.shapes.input_floats();
             let corrected = arena.place(&schedule.corrected)?.cast::<f32>()?.slice(0..floats)?;
             let first_row = work.rows.input_rows(&slices).start;
             let wanted = work.rows.within_margin(&slices);
-            report.add_correction(prepared.run(&self.stream, raw, first_row, wanted, corrected)?);
+            part.add_correction(prepared.run(&self.stream, raw, first_row, wanted, corrected)?);
             let [views, columns] = self.shapes.input;
-            batch.input = DeviceStack::new(corrected, [slices.len(), views, columns])?;
+            batch.input = DeviceStack::new(corrected, [inputs.len(), views, columns])?;
             batch.corrected = Some(corrected);
         }
-        self.worker.run(&self.stream, batch, report)
+        self.worker.run(&self.stream, batch, &mut part)?;
+        report.add(part.without_halo(slices.len(), inputs.len()));
+        Ok(())
     }
 }

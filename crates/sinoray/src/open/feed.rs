@@ -12,14 +12,14 @@ use sinoray_core::with_sample_type;
 use sinoray_io::Sinograms;
 
 use super::cache::Item;
-use super::gather::{Corrected, MemorySink, Renumbered};
+use super::gather::{Corrected, MemorySink, Picked, Renumbered};
 use super::references::{self, normalising};
 use super::setup::Setup;
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
 use crate::{
-    Backend, Block, Cancel, Correction, Geometry, Job, Kernel, Layout, Operation, Plan, PlanBuilder, Report,
-    Resources, Result, Sample, Sink, Source,
+    Backend, Block, Cancel, Correction, Geometry, Job, Kernel, Layout, Noise, Operation, Plan, PlanBuilder,
+    Report, Resources, Result, Sample, Sink, Source,
 };
 
 pub(super) struct Feed<'a> {
@@ -34,6 +34,8 @@ pub(super) struct Feed<'a> {
     cache_budget: u64,
     /// What is left of the memory budget for batches.
     batch_memory: u64,
+    /// That of the whole scan, if the method needs it.
+    noise: Option<Noise>,
 }
 
 pub(super) struct Slab {
@@ -69,6 +71,7 @@ impl<'a> Feed<'a> {
             gathers: false,
             cache_budget,
             batch_memory: memory,
+            noise: setup.recipe.noise(setup)?,
         };
         let runs: Vec<_> = lists.iter().flat_map(|slices| feed.runs(slices)).collect();
         let widest = runs.iter().map(|run| feed.with_margin(run).len()).fold(0, usize::max);
@@ -133,9 +136,12 @@ impl<'a> Feed<'a> {
     pub fn runs<'b>(&self, slices: &'b [usize]) -> Vec<&'b [usize]> {
         let mut runs = Vec::new();
         for group in self.setup.rows.groups(slices) {
+            let step = group.windows(2).map(|pair| pair[0].abs_diff(pair[1])).fold(1, usize::max);
             if self.must_gather(group) {
-                let step = group.windows(2).map(|pair| pair[0].abs_diff(pair[1])).fold(1, usize::max);
                 runs.extend(group.chunks(self.slab_span.div_ceil(step).min(self.max_gathered)));
+            } else if self.setup.rows.has_halo() {
+                // The engine makes slices in rising order.
+                runs.extend(group.chunks(if group.is_sorted() { self.slab_span.div_ceil(step) } else { 1 }));
             } else {
                 runs.extend(group.chunks(self.slab_span));
             }
@@ -145,8 +151,9 @@ impl<'a> Feed<'a> {
 
     /// The engine makes neighbouring slices of the rows that it is given. With a margin those rows
     /// must be neighbours too, so any other slices are corrected together first, and then picked out.
+    /// With a halo, all between them are reconstructed too.
     fn must_gather(&self, run: &[usize]) -> bool {
-        self.setup.rows.margin() > 0 && !are_neighbours(run)
+        self.setup.rows.margin() > 0 && !self.setup.rows.has_halo() && !are_neighbours(run)
     }
 
     fn with_margin(&self, run: &[usize]) -> Vec<usize> {
@@ -205,7 +212,7 @@ impl<'a> Feed<'a> {
     /// The kernel that the budget leaves for a slab.
     pub fn kernel(&self, slab: &Slab, plan: &Plan) -> Result<Option<Kernel>> {
         let job = Job::new().part_of(self.setup.whole.len());
-        if !are_neighbours(&slab.own) {
+        if self.must_gather(&slab.own) {
             let [views, columns] = plan.geometry().sinogram_shape();
             return plan.operation.kernel_of_stream([slab.own.len(), views, columns], 4, job);
         }
@@ -222,10 +229,16 @@ impl<'a> Feed<'a> {
         [first, skipped]: [usize; 2],
         job: Job<'_>,
     ) -> Result<Report> {
-        let job = job.part_of(self.setup.whole.len());
+        let job = job.part_of(self.setup.whole.len()).noise(self.noise);
         if are_neighbours(&slab.own) {
             let sink = Renumbered { sink, from: slab.own[0], to: first };
             return self.stream(slab, &plan.operation, &sink, slab.correcting(job, skipped));
+        }
+        if !self.must_gather(&slab.own) {
+            let own = &slab.own[skipped..];
+            let sink = Picked { sink, slices: own, first: first + skipped };
+            let report = self.stream(slab, &plan.operation, &sink, slab.correcting(job, skipped))?;
+            return Ok(report.without_halo(own.len(), RowMap::span(own).len()));
         }
         let (sinograms, mut report) = self.correct(slab, skipped, job.cancel_flag())?;
         report.add(plan.stream(
@@ -284,7 +297,7 @@ impl<'a> Feed<'a> {
 }
 
 impl Slab {
-    /// Has a job correct and make the slab's own slices, which must be neighbours.
+    /// Has a job correct and make the slab's own slices, and any between them.
     fn correcting<'a>(&'a self, job: Job<'a>, skipped: usize) -> Job<'a> {
         let job = job.slices(RowMap::span(&self.own[skipped..]));
         match &self.correction {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use ndarray::{Array2, ArrayView3, ArrayViewMut2, ArrayViewMut3, s};
+use ndarray::{Array2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, s};
 use sinoray_core::sync::lock;
 
 use crate::{Block, Result, Sink, Source};
@@ -73,5 +73,32 @@ impl Sink for Renumbered<'_> {
 
     fn written_up_to(&self, end: usize) -> Result<()> {
         self.sink.written_up_to(end - self.from + self.to)
+    }
+}
+
+/// Passes only some rising slices of a job on, numbered from `first`.
+pub(super) struct Picked<'a> {
+    pub sink: &'a dyn Sink,
+    pub slices: &'a [usize],
+    pub first: usize,
+}
+
+impl Sink for Picked<'_> {
+    fn write(&self, block: &Block, values: ArrayView3<'_, f32>) -> Result<()> {
+        for (slice, values) in block.slices.clone().zip(values.axis_chunks_iter(Axis(0), 1)) {
+            if let Ok(index) = self.slices.binary_search(&slice) {
+                let number = self.first + index;
+                self.sink.write(&Block::new(number..number + 1, block.rows.clone()), values)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn takes_partial_slices(&self) -> bool {
+        self.sink.takes_partial_slices()
+    }
+
+    fn written_up_to(&self, end: usize) -> Result<()> {
+        self.sink.written_up_to(self.first + self.slices.partition_point(|&slice| slice < end))
     }
 }

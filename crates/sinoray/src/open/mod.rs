@@ -33,7 +33,7 @@ pub(crate) use self::write::VolumeSink;
 use crate::options::{Call, Center, Options, Section, Shifts, Tilt};
 use crate::recipe::{OutputRecipe, Running, explain_budget};
 use crate::watcher::Watcher;
-use crate::{AlignmentEstimate, CenterEstimate, Result, checks};
+use crate::{AlignmentEstimate, CenterEstimate, Noise, Result, checks};
 
 /// A scan that is opened once and then reconstructed any number of times, with other options each time.
 ///
@@ -136,6 +136,12 @@ impl OpenScan {
             settled.center = Some(Center::At(center::given_or_found(setup, watcher)?));
             Ok(settled)
         })
+    }
+
+    /// The noise that the method of these options is told, if it needs any.
+    #[doc(hidden)]
+    pub fn noise(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Option<Noise>> {
+        self.run_unplaced(&self.complete(options), watcher, |setup, _, _| setup.recipe.noise(setup))
     }
 
     /// Reconstructs the chosen `rows` in memory, as `slices × rows × columns`. They are the values that

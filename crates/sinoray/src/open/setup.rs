@@ -11,7 +11,7 @@ use crate::options::Options;
 use crate::recipe::{Recipe, Running, ScanFacts};
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
-use crate::{Cancel, Correction, Error, Geometry, NonFinite, Plan, PlanBuilder, Resources, Result, checks};
+use crate::{Cancel, Error, Geometry, NonFinite, Plan, PlanBuilder, Resources, Result, checks};
 
 pub(super) struct Setup<'a> {
     pub open: &'a OpenScan,
@@ -38,7 +38,7 @@ impl<'a> Setup<'a> {
         let running = Running::resolve(options)?;
         let recipe = Recipe::resolve(options, &ScanFacts::of_scan(scan)?)?;
         let detector_rows = recipe.input.shape[0];
-        let rows = RowMap::new(detector_rows, Some(&recipe.prepare.complete(Correction::attenuation())));
+        let rows = recipe.row_map();
         let whole = rows.slices_of(&recipe.rows.indices(detector_rows));
         if whole.is_empty() {
             let usable = rows.first_row(rows.slices());
@@ -51,8 +51,8 @@ impl<'a> Setup<'a> {
         let [_, views, columns] = recipe.input.shape;
         // On the CPU, a margin is held as it is read and as f32.
         let margin_bytes = 24 * rows.margin() * recipe.prepare.bin * views * columns;
-        let memory =
-            running.memory_budget(recipe.grid.size.unwrap_or(2 * columns), views, margin_bytes as u64);
+        let extra_bytes = margin_bytes as u64 + solver_bytes(&recipe);
+        let memory = running.memory_budget(recipe.grid.size.unwrap_or(2 * columns), views, extra_bytes);
         Ok(Self {
             open,
             scan,
@@ -183,4 +183,14 @@ impl<'a> Setup<'a> {
             None => description,
         })
     }
+}
+
+/// About what an iterative method holds on the CPU, for a batch of a good size and its halo.
+fn solver_bytes(recipe: &Recipe) -> u64 {
+    let Some(extension) = recipe.method.extension() else { return 0 };
+    let [_, views, columns] = recipe.input.shape;
+    let columns = (columns / recipe.prepare.bin) as f64;
+    let side = extension * columns * if recipe.beam.half_tomo { 2.0 } else { 1.0 };
+    let slices = (6 * recipe.method.halo()).max(8) as f64;
+    (32.0 * slices * (side * side + views as f64 * columns)) as u64
 }

@@ -21,7 +21,7 @@ pub(super) fn reconstruct(
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Array3<f32>, Arc<Plan>)> {
-    if setup.slices.len() as u64 * setup.sinogram_bytes() > setup.cache_budget() {
+    if setup.rows.has_halo() || setup.slices.len() as u64 * setup.sinogram_bytes() > setup.cache_budget() {
         return streamed(setup, center, workplace, watcher);
     }
     let sinograms = corrected(setup, workplace, watcher)?;
@@ -30,7 +30,8 @@ pub(super) fn reconstruct(
     // A shard beyond the last slice has none.
     if !sinograms.is_empty() {
         let job = Job::new().part_of(setup.whole.len()).cancel(watcher.cancel.clone());
-        plan.stream(&Corrected(&sinograms), &MemorySink::new(slices.outer_iter_mut().enumerate()), job)?;
+        let sink = MemorySink::new(slices.outer_iter_mut().enumerate());
+        checks::warn_of_convergence(&plan.stream(&Corrected(&sinograms), &sink, job)?, watcher);
     }
     Ok((slices, plan))
 }
@@ -68,7 +69,7 @@ fn judge(report: &Report, samples: usize, watcher: &mut Watcher<'_>) -> Result<(
     Ok(())
 }
 
-/// Sinograms that would not fit in the cache stream past it, as those of a volume do.
+/// Sinograms that need a halo or would not fit in the cache stream past it, as those of a volume do.
 fn streamed(
     setup: &Setup<'_>,
     center: f64,

@@ -27,7 +27,7 @@ pub struct Summary {
     pub backend: Backend,
     /// How it was reconstructed.
     pub method: Method,
-    /// The name of the [`Kernel`](crate::Kernel), or `gridding` for the Fourier method.
+    /// The name of the [`Kernel`](crate::Kernel), or `gridding` for the Fourier method and the iterative ones.
     pub kernel: &'static str,
     /// Slices that an earlier run had finished.
     pub resumed: usize,

@@ -224,7 +224,9 @@ fn write_slices(
                 None => feed.slab(run, None)?,
             };
             let job = Job::new().cancel(watcher.cancel.clone()).on_progress(|progress| {
-                watcher.progress("reconstructing", "slices", first + skipped + progress.done, total)
+                // The job may count slices between the run's own.
+                let done = progress.done * (run.len() - skipped) / progress.total;
+                watcher.progress("reconstructing", "slices", first + skipped + done, total)
             });
             report.add(feed.reconstruct(&slab, plan, &VolumeSink(writer), [first, skipped], job)?);
         }

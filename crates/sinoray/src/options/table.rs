@@ -221,11 +221,14 @@ options! {
         half_tomo: bool = values::switch, Switch "", [CENTER, FIND_CENTER, RECONSTRUCTOR],
             "A 360° scan with the axis near one edge (from the file; --half-tomo=false overrides it)";
         filter: Window = named, Scalar "NAME", [CENTER, RECONSTRUCTOR, FILTER],
-            "ramlak, shepp-logan, cosine, hamming, hann, tukey, lanczos, parzen, hilbert or none (ramlak)";
+            "ramlak, shepp-logan, cosine, hamming, hann, tukey, lanczos, parzen, sirt, hilbert or none (ramlak)",
+            Rule::needs("method", NO_FILTER, is_direct);
         cutoff: f64 = values::number, Scalar "F", [CENTER, RECONSTRUCTOR, FILTER],
-            "The filter's end, as a fraction of the Nyquist frequency (1)";
+            "The filter's end, as a fraction of the Nyquist frequency (1)",
+            Rule::needs("method", NO_FILTER, is_direct);
         padding: Padding = named, Scalar "MODE", [CENTER, RECONSTRUCTOR, FILTER],
-            "edge, zeros, reflect, symmetric or wrap (edge)";
+            "edge, zeros, reflect, symmetric or wrap (edge)",
+            Rule::needs("method", NO_FILTER, is_direct);
         size: usize = values::count, Scalar "N", [CENTER, RECONSTRUCTOR],
             "The side of a slice in pixels (the field of view)";
         roi: [Selection; 2] = values::region, List "X0:X1,Y0:Y1", [CENTER, RECONSTRUCTOR],
@@ -236,9 +239,23 @@ options! {
             "What --clip-circle fills with (0)",
             Rule::needs("clip_circle", "it needs `clip_circle=true`", |options| options.clip_circle == Some(true));
         method: Method = named, Scalar one_of(Method::ALL), [CENTER, RECONSTRUCTOR],
-            "Direct backprojection, the Fourier method, or the faster of them for this job and machine (fbp)";
+            "Direct backprojection, the Fourier method, the faster of them, or an iterative method; tv suits few views and noise (fbp)";
+        iterations: usize = values::count, Scalar "N", [CENTER, RECONSTRUCTOR, FILTER],
+            "For an iterative method, or --filter sirt (20 for tv, 10 for cgls, 100 for sirt)",
+            Rule::needs("method", "it needs `method=tv`, sirt or cgls, or `filter=sirt`", has_iterations),
+            Rule::suits("filter", has_iterations);
+        strength: f64 = values::number, Scalar "F", [CENTER, RECONSTRUCTOR],
+            "For --method tv: a factor on the weight that the noise gives; more is smoother (1)",
+            Rule::needs("method", "it needs `method=tv`", |options| options.method == Some(Method::Tv));
+        positive: bool = values::switch, Switch "", [CENTER, RECONSTRUCTOR],
+            "For --method tv or sirt: allow no negative values (on for tv; --positive=false turns it off)",
+            Rule::needs("method", "it needs `method=tv` or sirt", may_be_positive);
+        extend: f64 = values::number, Scalar "F", [CENTER, RECONSTRUCTOR],
+            "For an iterative method: solve on a grid F times as wide, for a sample that leaves the field, such as 1.5 (1)",
+            Rule::needs("method", "it needs `method=tv`, sirt or cgls", |options| !is_direct(options));
         compat: Compat = named, Scalar "nabu", [CENTER, RECONSTRUCTOR, FILTER],
-            "Take the defaults and quirks of nabu's Backprojector";
+            "Take the defaults and quirks of nabu's Backprojector",
+            Rule::needs("method", "nabu's Backprojector has no iterative method", |options| is_direct(options) || options.compat != Some(Compat::Nabu));
     }
     Running {
         backend: Backend = named, Scalar "auto|cpu|cuda", [ENGINE, NUFFT],
@@ -251,7 +268,7 @@ options! {
             "f32 rules out f16 operands (auto)";
         kernel: Kernel = named, Scalar "NAME", [CENTER, RECONSTRUCTOR],
             "Force a kernel of --method fbp; sinoray devices lists them",
-            Rule::needs("method", "it applies only to `method=fbp`", |options| options.method != Some(Method::Fourier)),
+            Rule::needs("method", "it applies only to `method=fbp`", |options| matches!(options.method, None | Some(Method::Fbp | Method::Auto))),
             Rule::suits("backend", kernel_suits_backend),
             Rule::suits("precision", |options| options.precision != Some(Precision::F32) || options.kernel.is_none_or(Kernel::is_f32));
         memory: u64 = values::bytes, Scalar "SIZE", [ENGINE],
@@ -306,4 +323,18 @@ fn kernel_suits_backend(options: &Options) -> bool {
         Backend::Cpu => !options.kernel.is_some_and(Kernel::is_cuda),
         Backend::Cuda => options.kernel.is_none_or(Kernel::is_cuda),
     }
+}
+
+const NO_FILTER: &str = "an iterative method has no filter";
+
+fn is_direct(options: &Options) -> bool {
+    !options.method.is_some_and(Method::is_iterative)
+}
+
+fn has_iterations(options: &Options) -> bool {
+    !is_direct(options) || options.filter == Some(Window::Sirt)
+}
+
+fn may_be_positive(options: &Options) -> bool {
+    options.positive == Some(false) || matches!(options.method, Some(Method::Tv | Method::Sirt))
 }

@@ -20,7 +20,8 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-use sinoray_io::Selection;
+use sinoray_io::{Selection, Values};
+use sinoray_prep::projections::Projections;
 
 pub(crate) use self::align::AlignRecipe;
 use self::beam::BeamRecipe;
@@ -34,7 +35,8 @@ pub(crate) use self::projection::ProjectionRecipe;
 pub(crate) use self::record::Record;
 pub(crate) use self::running::{Running, explain_budget};
 use crate::options::Options;
-use crate::{Error, Geometry, GeometryBuilder, Plan, PlanBuilder, Resources, Result};
+use crate::stream::RowMap;
+use crate::{Correction, Error, Geometry, GeometryBuilder, Noise, Plan, PlanBuilder, Resources, Result};
 
 /// Everything that decides the values, in the order of the work.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +69,7 @@ impl Recipe {
             prepare: PrepareRecipe::resolve(options, facts, beam.pixel_size_cm)?,
             filter: FilterRecipe::resolve(options, beam.compat)?,
             grid: GridRecipe::resolve(options)?,
-            method: MethodRecipe::resolve(options),
+            method: MethodRecipe::resolve(options)?,
             encoding: Encoding::resolve(options)?,
             beam,
         })
@@ -86,6 +88,22 @@ impl Recipe {
         method.record(&mut record);
         encoding.record(&mut record);
         record
+    }
+
+    /// Which detector rows each slice needs.
+    pub fn row_map(&self) -> RowMap {
+        RowMap::new(
+            self.input.shape[0],
+            Some(&self.prepare.complete(Correction::attenuation())),
+            self.method.halo(),
+        )
+    }
+
+    /// That of a normalised scan once it is corrected, if the method needs it.
+    pub fn noise(&self, scan: &dyn Projections) -> Result<Option<Noise>> {
+        let correction = self.prepare.complete(Correction::attenuation());
+        let is_counted = self.input.values != Values::Attenuation;
+        self.method.needs_noise().then(|| Noise::estimate(scan, &correction, is_counted)).transpose()
     }
 
     /// The side of a voxel, if it is known.

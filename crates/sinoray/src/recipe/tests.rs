@@ -26,11 +26,13 @@ const USUAL_VALUES: [&str; 12] = [
     "shared",
 ];
 /// Some options take effect only beside others, so each is tried on top of each of these.
-const SETTINGS: [&str; 4] = [
+const SETTINGS: [&str; 6] = [
     "",
     "range=90 outliers=0.1 rings=vo clip-circle=true dtype=u8",
     "rings=munch paganin=10 energy=30keV distance=3cm pixel-size=9um",
     "range=180 rings=double-flat",
+    "method=sirt",
+    "method=tv",
 ];
 
 fn candidates(flag: &Flag) -> Vec<&'static str> {

@@ -3,7 +3,7 @@ use std::ops::Range;
 use sinoray_core::limits::{MAX_COLUMNS, MAX_SLICES, check_count, check_shape};
 
 use super::{Observer, RowMap, Work};
-use crate::{Cancel, Correction, Error, Result};
+use crate::{Cancel, Correction, Error, Noise, Result};
 
 /// How far a job has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Job<'a> {
     correction: Option<&'a Correction>,
     cancel: Cancel,
     whole: Option<usize>,
+    noise: Option<Noise>,
     on_progress: Option<Box<dyn FnMut(Progress) + 'a>>,
 }
 
@@ -60,6 +61,12 @@ impl<'a> Job<'a> {
         Self { whole: Some(slices), ..self }
     }
 
+    /// Gives the noise of the whole scan that the input is a part of. Otherwise the input's own is measured.
+    #[doc(hidden)]
+    pub fn noise(self, noise: Option<Noise>) -> Self {
+        Self { noise, ..self }
+    }
+
     /// The shape of an input once it is corrected.
     pub(crate) fn corrected_shape(&self, input: [usize; 3]) -> Result<[usize; 3]> {
         check_count("slices", input[0], MAX_SLICES)?;
@@ -71,7 +78,12 @@ impl<'a> Job<'a> {
     }
 
     /// Checks the job against its input, and the input against the shape that each of its slices must have.
-    pub(crate) fn check(self, input: [usize; 3], expected: [usize; 2]) -> Result<(Work<'a>, Observer<'a>)> {
+    pub(crate) fn check(
+        self,
+        input: [usize; 3],
+        expected: [usize; 2],
+        halo: usize,
+    ) -> Result<(Work<'a>, Observer<'a>)> {
         let [count, rows, columns] = self.corrected_shape(input)?;
         check_shape("each slice of the input", &expected, &[rows, columns])?;
         let slices = self.slices.unwrap_or(0..count);
@@ -81,7 +93,8 @@ impl<'a> Job<'a> {
         }
         let work = Work {
             correction: self.correction,
-            rows: RowMap::new(input[0], self.correction),
+            rows: RowMap::new(input[0], self.correction, halo),
+            noise: self.noise,
             raw_row_shape: [input[1], input[2]],
             slices,
             one_kernel_for: Some(self.whole.unwrap_or(count)),

@@ -5,20 +5,23 @@ use std::ops::Range;
 use crate::Correction;
 
 /// Slice `i` is bin `i` of the detector's rows, and its correction looks at a margin of slices either side.
-/// Bins start at row 0 whatever is reconstructed, so that a slice does not depend on the others.
+/// A method may need a halo of corrected slices either side too. Bins start at row 0 whatever is reconstructed, so that a slice does not depend on the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RowMap {
     detector_rows: usize,
     rows_per_slice: usize,
+    /// The correction's margin and the halo together.
     margin: usize,
+    halo: usize,
 }
 
 impl RowMap {
-    pub fn new(detector_rows: usize, correction: Option<&Correction>) -> Self {
+    pub fn new(detector_rows: usize, correction: Option<&Correction>, halo: usize) -> Self {
         Self {
             detector_rows,
             rows_per_slice: correction.map_or(1, Correction::rows_per_slice),
-            margin: correction.map_or(0, Correction::margin),
+            margin: correction.map_or(0, Correction::margin) + halo,
+            halo,
         }
     }
 
@@ -36,10 +39,27 @@ impl RowMap {
         slices.start.saturating_sub(self.margin)..self.slices().min(slices.end + self.margin)
     }
 
-    /// Where some slices lie among [`with_margin`](Self::with_margin) of them.
-    pub fn within_margin(&self, slices: &Range<usize>) -> Range<usize> {
-        let before = slices.start.min(self.margin);
+    /// Some slices, and those that the method takes with them.
+    pub fn with_halo(&self, slices: &Range<usize>) -> Range<usize> {
+        slices.start.saturating_sub(self.halo)..self.slices().min(slices.end + self.halo)
+    }
+
+    /// The most slices that so many neighbouring ones are with their halo.
+    pub fn max_with_halo(&self, slices: usize) -> usize {
+        self.slices().min(slices + 2 * self.halo)
+    }
+
+    /// Where some slices lie among [`with_halo`](Self::with_halo) of them.
+    pub fn within_halo(&self, slices: &Range<usize>) -> Range<usize> {
+        let before = slices.start.min(self.halo);
         before..before + slices.len()
+    }
+
+    /// Where some slices and their halo lie among [`with_margin`](Self::with_margin) of them.
+    pub fn within_margin(&self, slices: &Range<usize>) -> Range<usize> {
+        let first = self.with_margin(slices).start;
+        let Range { start, end } = self.with_halo(slices);
+        start - first..end - first
     }
 
     /// The rows that must be read for some slices.
@@ -60,6 +80,10 @@ impl RowMap {
 
 #[cfg(feature = "files")]
 impl RowMap {
+    pub fn has_halo(&self) -> bool {
+        self.halo > 0
+    }
+
     /// From the lowest of some slices to the highest.
     pub fn span(slices: &[usize]) -> Range<usize> {
         let lowest = slices.iter().copied().fold(usize::MAX, usize::min);
@@ -97,9 +121,17 @@ mod tests {
 
     #[test]
     fn margins_end_at_the_last_whole_bin() {
-        let map = RowMap { detector_rows: 21, rows_per_slice: 2, margin: 3 };
+        let map = RowMap { detector_rows: 21, rows_per_slice: 2, margin: 3, halo: 0 };
         assert_eq!((map.input_rows(&(1..3)), map.within_margin(&(1..3))), (0..12, 1..3));
         assert_eq!((map.input_rows(&(5..9)), map.within_margin(&(5..9))), (4..20, 3..7));
         assert_eq!([1, 9].map(|slices| map.max_input_rows(slices)), [14, 20]);
+    }
+
+    #[test]
+    fn a_halo_is_corrected_and_has_the_margin_beyond_it() {
+        let map = RowMap { detector_rows: 20, rows_per_slice: 1, margin: 5, halo: 3 };
+        let places = |slices| [map.input_rows(&slices), map.within_margin(&slices), map.within_halo(&slices)];
+        assert_eq!(places(8..10), [3..15, 2..10, 3..5]);
+        assert_eq!(places(1..19), [0..20, 0..20, 1..19]);
     }
 }

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use super::{Input, Output, Progress, RowMap};
-use crate::{Cancel, Correction, Result};
+use crate::{Cancel, Correction, Noise, Result};
 
 /// What is to be made, wherever the data lies.
 #[derive(Clone)]
 pub(crate) struct Work<'a> {
     pub correction: Option<&'a Correction>,
     pub rows: RowMap,
+    /// For an algorithm that needs it.
+    pub noise: Option<Noise>,
     /// The views and columns of one input row, before any correction.
     pub raw_row_shape: [usize; 2],
     pub slices: Range<usize>,

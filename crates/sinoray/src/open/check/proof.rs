@@ -3,12 +3,12 @@
 use ndarray::{Array2, Axis};
 
 use super::Diagnosis;
-use crate::Result;
 use crate::open::setup::Setup;
 use crate::open::{center, slices};
 use crate::options::{Options, Section};
 use crate::quality::Halves;
 use crate::watcher::Watcher;
+use crate::{Method, Result};
 
 pub(super) struct Proof {
     /// The detector row of the slices.
@@ -45,6 +45,10 @@ impl Proof {
             let mut options = options.only(|flag| {
                 flag.section != Section::Output && !["shard", "strict"].contains(&flag.name.as_str())
             });
+            // Even against odd views measures noise only for a method that is linear.
+            if options.method.is_some_and(Method::is_iterative) {
+                options = options.with("method", "fbp").expect("that is a method");
+            }
             options.rows = Some((row..row + 1).into());
             options
         };

@@ -6,9 +6,11 @@ use sinoray_prep::CudaCorrection;
 use sinoray_prep::projections::{Projections, Reader};
 
 use crate::device::{DeviceBuffer, DeviceStack};
-use crate::{Correction, Result, Sample, SampleType};
+use crate::stream::{Input, rows_in};
+use crate::{Block, Correction, Noise, Result, Sample, SampleType};
 
 /// Sinograms of `rows × views × columns`, wherever they are. Only the few samples that are looked at come to the host.
+#[doc(hidden)]
 pub trait Stack: Sync {
     fn shape(&self) -> [usize; 3];
 
@@ -70,8 +72,43 @@ impl Stack for DeviceStack<'_> {
     }
 }
 
+/// A job's input in host memory, or its source.
+pub(crate) struct OnHost<'a>(pub &'a dyn Input);
+
+impl Stack for OnHost<'_> {
+    fn shape(&self) -> [usize; 3] {
+        self.0.shape()
+    }
+
+    fn sample_type(&self) -> SampleType {
+        self.0.sample_type()
+    }
+
+    fn sample(&self, rows: &[usize], views: &[usize]) -> Result<Array3<f32>> {
+        let columns = self.shape()[2];
+        // Words of 8 bytes are aligned for any sample.
+        let mut words = vec![0u64; self.0.row_bytes().div_ceil(8)];
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..self.0.row_bytes()];
+        let mut sample = memory::zeros3([rows.len(), views.len(), columns])?;
+        let places = rows.iter().flat_map(|&row| views.iter().map(move |&view| (row, view)));
+        for ((row, view), line) in places.zip(sample.rows_mut()) {
+            self.0.read(&Block::new(row..row + 1, view..view + 1), bytes)?;
+            let line = line.into_slice().expect("a new array is contiguous");
+            rows_in(bytes, self.sample_type(), self.0.layout(), [1, 1, columns]).copy_row(0, 0, line);
+        }
+        Ok(sample)
+    }
+}
+
+/// The noise of a stack, once it has had any correction.
+pub(crate) fn noise_of(raw: &dyn Stack, correction: Option<&Correction>) -> Result<Noise> {
+    let correction = correction.cloned().unwrap_or_else(Correction::attenuation);
+    let scan = Normalised { raw, correction: correction.normalising() };
+    Noise::estimate(&scan, &correction, correction.is_of_intensities())
+}
+
 /// A stack with the correction that makes line integrals of it.
-pub(super) struct Normalised<'a> {
+pub(crate) struct Normalised<'a> {
     pub raw: &'a dyn Stack,
     pub correction: Correction,
 }
