@@ -31,7 +31,9 @@ def machine() -> Row:
         facts["gpu"] = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
     installed = {(package.name or "").lower(): package.version for package in metadata.distributions()}
     return facts | {
-        peer: installed[peer] for peer in ("nabu", "tomobar", "algotom", "finufft") if peer in installed
+        peer: installed[peer]
+        for peer in ("nabu", "tomobar", "algotom", "finufft", "astra-toolbox")
+        if peer in installed
     }
 
 

@@ -296,6 +296,7 @@ CASES: dict[str, Callable[[Bench], Row]] = {
     "auto-tilt-and-shifts": lambda bench: bench.recon("--tilt", "auto", "--shifts", "auto", plain=False),
     "check": lambda bench: bench.check(),
     "check-report": lambda bench: bench.check("--report", str(bench.folder / "report.html")),
+    "tv": lambda bench: bench.recon("--method", "tv", plain=False),
     "munch-and-unsharp": lambda bench: bench.recon("--rings", "munch", "--unsharp", "1,1", plain=False),
     "nabu": lambda bench: bench.nabu(),
     "nabu-all-steps": lambda bench: bench.nabu(

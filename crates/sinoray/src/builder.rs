@@ -37,7 +37,7 @@ impl PlanBuilder {
         Self { method, ..self }
     }
 
-    /// For an iterative method: by default 20 for [`Method::Tv`], 100 for SIRT and 10 for CGLS.
+    /// For an iterative method: by default 100 for [`Method::Sirt`], and 20 for the others.
     pub fn iterations(mut self, iterations: usize) -> Self {
         self.settings.iterating.iterations = Some(iterations);
         self

@@ -23,16 +23,22 @@ fn root_of_ratio(top: f64, bottom: f64) -> f64 {
 }
 
 impl Convergence {
-    pub(crate) fn new(method: Method, history: &History, slices: Range<usize>, weight: Option<f64>) -> Self {
+    pub(crate) fn new(
+        method: Method,
+        history: &History,
+        slices: Range<usize>,
+        noise_norm: f64,
+        weight: Option<f64>,
+    ) -> Self {
         let squares =
-            |norms: &Vec<f32>| norms[slices.clone()].iter().map(|&norm| f64::from(norm).powi(2)).sum();
+            |norms: &Vec<f32>| norms[slices.clone()].iter().map(|&norm| f64::from(norm).powi(2)).sum::<f64>();
         Self {
             method,
             weight,
             residuals: history.residuals.iter().map(squares).collect(),
             data: squares(&history.data),
             change: squares(&history.change),
-            images: squares(&history.images),
+            images: squares(&history.images) + slices.len() as f64 * noise_norm.powi(2),
         }
     }
 
@@ -51,7 +57,8 @@ impl Convergence {
         self.residuals.iter().map(|&residual| root_of_ratio(residual, self.data)).collect()
     }
 
-    /// How far the last iteration moved the slices, as a share of their norm.
+    /// How far the last iteration moved the slices, as a share of their norm. For total variation, the noise of
+    /// an FBP counts towards that norm.
     pub fn last_change(&self) -> f64 {
         root_of_ratio(self.change, self.images)
     }

@@ -7,6 +7,7 @@ mod cpu_batches;
 mod fourier;
 mod fused_filter;
 mod golden;
+mod iterative;
 mod nufft;
 mod operations;
 mod projection;
@@ -33,6 +34,7 @@ pub fn register(suite: &mut Suite) {
     fourier::register(suite);
     fused_filter::register(suite);
     golden::register(suite);
+    iterative::register(suite);
     nufft::register(suite);
     operations::register(suite);
     projection::register(suite);

@@ -241,7 +241,7 @@ options! {
         method: Method = named, Scalar one_of(Method::ALL), [CENTER, RECONSTRUCTOR],
             "Direct backprojection, the Fourier method, the faster of them, or an iterative method; tv suits few views and noise (fbp)";
         iterations: usize = values::count, Scalar "N", [CENTER, RECONSTRUCTOR, FILTER],
-            "For an iterative method, or --filter sirt (20 for tv, 10 for cgls, 100 for sirt)",
+            "For an iterative method, or --filter sirt (20 for tv and cgls, 100 for sirt)",
             Rule::needs("method", "it needs `method=tv`, sirt or cgls, or `filter=sirt`", has_iterations),
             Rule::suits("filter", has_iterations);
         strength: f64 = values::number, Scalar "F", [CENTER, RECONSTRUCTOR],
@@ -251,7 +251,7 @@ options! {
             "For --method tv or sirt: allow no negative values (on for tv; --positive=false turns it off)",
             Rule::needs("method", "it needs `method=tv` or sirt", may_be_positive);
         extend: f64 = values::number, Scalar "F", [CENTER, RECONSTRUCTOR],
-            "For an iterative method: solve on a grid F times as wide, for a sample that leaves the field, such as 1.5 (1)",
+            "For an iterative method: solve on a grid F times as wide, to hold a sample that leaves the field, such as 1.5 (1)",
             Rule::needs("method", "it needs `method=tv`, sirt or cgls", |options| !is_direct(options));
         compat: Compat = named, Scalar "nabu", [CENTER, RECONSTRUCTOR, FILTER],
             "Take the defaults and quirks of nabu's Backprojector",

@@ -143,7 +143,11 @@ impl Setup {
                 solver.solve(problem, images)?
             }
         };
-        Ok(Convergence::new(method, &history, own, weight))
+        // A slice of air has next to no norm, so its change is measured against about the noise that FBP would leave.
+        let of_noise = |noise: Noise| {
+            f64::from(noise.deviation) * (self.sizes().image as f64 / data.shape()[1] as f64).sqrt()
+        };
+        Ok(Convergence::new(method, &history, own, noise.map_or(0.0, of_noise), weight))
     }
 }
 

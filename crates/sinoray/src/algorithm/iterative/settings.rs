@@ -37,11 +37,7 @@ impl Iterating {
         if compat == Compat::Nabu {
             return Err(Error::invalid("the method that imitates nabu", "fbp or fourier", method));
         }
-        let iterations = self.iterations.unwrap_or(match method {
-            Method::Tv => 20,
-            Method::Sirt => 100,
-            _ => 10,
-        });
+        let iterations = self.iterations.unwrap_or(if method == Method::Sirt { 100 } else { 20 });
         check_count("iterations", iterations, MAX_ITERATIONS)?;
         let is_positive = self.is_positive.unwrap_or(method == Method::Tv);
         if is_positive && method == Method::Cgls {
