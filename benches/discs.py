@@ -12,7 +12,7 @@ def half_turn(views: int) -> Angles:
 
 
 def discs(side: int, angles: Angles, fineness: int = 4) -> tuple[Floats, Floats]:
-    """25 discs within one that fills 0.85 of the slice. Both results are means of `fineness` points a pixel."""
+    """25 discs within one that fills 0.85 of the slice. Both are means of `fineness` points a pixel."""
     random = np.random.default_rng(1)
     places = (np.arange(fineness * side) + 0.5) / fineness - side / 2
     image = np.zeros((len(places), len(places)), np.float32)

@@ -1,7 +1,7 @@
 """Time the iterative methods beside ASTRA and ToMoBAR on a GPU, into benches/results/iterative.json.
 
-`iterations` times one iteration and a finished slice, on the device. `errors` gives each peer its best of some
-settings on a phantom, and times the iterations of `tv`, with no other option, that reach the same error.
+`iterations` times one iteration and a finished slice, on the device. `errors` gives each peer its best of
+some settings on a phantom, and times the iterations of `tv`, with no other option, that reach the same error.
 """
 
 import argparse
@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import cupy
-import numpy as np
 
 import sinoray
 from common import HERE, Row, machine, save
@@ -23,7 +22,7 @@ from discs import discs, half_turn
 WIDTH = 2048
 #: Three batches of `tv`, with their halos.
 TV_SLICES = 336
-#: The phantoms' width and slices, and for each its views and its noise as a share of the greatest line integral.
+#: The phantoms' width and slices, and each one's views and noise, as a share of the greatest line integral.
 PHANTOM = (1024, 8)
 PHANTOMS = {"few views": (100, 0.004), "low dose": (900, 0.04)}
 #: The subsets and the steps of denoising that httomo gives ToMoBAR by default.
@@ -85,7 +84,7 @@ def iteration_rows() -> Iterator[Row]:
         sinogram = discs(WIDTH, half_turn(views), fineness=1)[1]
         stack = noisy_stack(sinogram, 32, 0.01)
         for method in ("sirt", "cgls"):
-            plan = sinoray.Reconstructor(sinogram.shape, method=method, iterations=40)  # type: ignore[arg-type]
+            plan = sinoray.Reconstructor(sinogram.shape, method=method, iterations=40)
             own = warm(partial(plan, stack))[0] / 32 / 40
             peer = warm(partial(astra_solver(method, stack[0], {})[0], 40))[0] / 40
             yield {

@@ -17,9 +17,19 @@ struct Voxel {
   float across, down, deep, noisy;
 };
 
+// The words stay whole until they are used. Taking them apart any sooner would wait for the load.
+__device__ inline Voxel unpack(uint2 words, float noisy) {
+  return {short(words.x) * (1 / ONE), short(words.x >> 16) * (1 / ONE), int(words.y) * (1 / ONE), noisy};
+}
+
+__device__ inline uint2 pack(Voxel voxel) {
+  return {__byte_perm(__float2int_rn(ONE * voxel.across), __float2int_rn(ONE * voxel.down), 0x5410),
+          unsigned(__float2int_rn(ONE * voxel.deep))};
+}
+
 // The grid is (tiles across, tiles down). Unless `image` is null, it gets that of the last step.
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-denoise(const float* __restrict__ noisy, const short4* __restrict__ field, short4* __restrict__ next_field,
+denoise(const float* __restrict__ noisy, const uint2* __restrict__ field, uint2* __restrict__ next_field,
         float* __restrict__ image, int slices, int rows, int columns, float weight, float step, float least) {
   // What a warp's last row tells the next warp, and its first row the one before.
   __shared__ float last_down[STEPS][WARPS][32], first_image[STEPS][WARPS][32];
@@ -34,14 +44,14 @@ denoise(const float* __restrict__ noisy, const short4* __restrict__ field, short
   // A difference that would leave the volume counts as 0, so nothing outside it has any effect.
   auto step_at = [&](int at, int length) { return at >= 0 && at + 1 < length ? step : 0.f; };
 
-  short4 fetched_field[ROWS];
+  uint2 fetched_field[ROWS];
   float fetched_noisy[ROWS];
   auto fetch = [&](int slice) {
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
       const bool exists = slice < slices && is_inside(row);
       const int64_t at = slice * area + corner + row * columns;
-      fetched_field[row] = exists ? field[at] : make_short4(0, 0, 0, 0);
+      fetched_field[row] = exists ? field[at] : make_uint2(0, 0);
       fetched_noisy[row] = exists ? noisy[at] : 0.f;
     }
   };
@@ -54,10 +64,7 @@ denoise(const float* __restrict__ noisy, const short4* __restrict__ field, short
     Voxel passing[ROWS];
     float finished[ROWS];
 #pragma unroll
-    for (int row = 0; row < ROWS; row++) {
-      const short4 parts = fetched_field[row];
-      passing[row] = {parts.x * (1 / ONE), parts.y * (1 / ONE), parts.z * (1 / ONE), fetched_noisy[row]};
-    }
+    for (int row = 0; row < ROWS; row++) passing[row] = unpack(fetched_field[row], fetched_noisy[row]);
     fetch(slice + 1);
 #pragma unroll
     for (int stage = 0; stage < STEPS; stage++) {
@@ -85,8 +92,7 @@ denoise(const float* __restrict__ noisy, const short4* __restrict__ field, short
     for (int row = 0; row < ROWS; row++) {
       if (slice < STEPS || !is_kept(row)) continue;
       const int64_t at = (slice - STEPS) * area + corner + row * columns;
-      const Voxel voxel = passing[row];
-      next_field[at] = make_short4(__float2int_rn(ONE * voxel.across), __float2int_rn(ONE * voxel.down), __float2int_rn(ONE * voxel.deep), 0);
+      next_field[at] = pack(passing[row]);
       if (image) image[at] = finished[row];
     }
   }

@@ -7,6 +7,8 @@ use sinoray::{
     Backend, Cancel, Correction, Error, Geometry, GeometryBuilder, Job, Method, NonFinite, Operation, Plan,
     PlanBuilder, Projector, Resources, Step,
 };
+use sinoray_device::Stream;
+use sinoray_solve::{Denoising, Gpu, Host, Space};
 
 use super::noisy_stack;
 use crate::harness::Suite;
@@ -21,7 +23,7 @@ pub fn register(suite: &mut Suite) {
         an_empty_scan_gives_empty_slices,
         iteration_stops_when_it_is_cancelled,
     );
-    register!(suite.on_gpu: solvers_agree_with_the_cpu, the_adjoint_takes_device_buffers);
+    register!(suite.on_gpu: solvers_agree_with_the_cpu, denoising_agrees_across_tiles, the_adjoint_takes_device_buffers);
 }
 
 const METHODS: [Method; 3] = [Method::Tv, Method::Sirt, Method::Cgls];
@@ -125,6 +127,33 @@ fn solvers_agree_with_the_cpu(device: Device) -> Result<()> {
     Ok(())
 }
 
+fn denoising_agrees_across_tiles(device: Device) -> Result<()> {
+    fn denoised<S: Space>(mut space: S, values: &Array3<f32>) -> Result<(Array3<f32>, Vec<f32>)> {
+        let shape = values.dim().into();
+        let mut noisy = space.zeros(shape)?;
+        let mut image = space.zeros(shape)?;
+        let mut field = space.field(shape)?;
+        space.write(values.as_slice().unwrap(), &mut noisy)?;
+        for _ in 0..2 {
+            space.denoise(Denoising { weight: 0.1, least: -0.05 }, &noisy, &mut field, &mut image)?;
+        }
+        let norms = space.norms_of(&image)?;
+        Ok((Array3::from_shape_vec(shape, space.read(&image)?)?, space.read(&norms)?))
+    }
+
+    let stream = Stream::new(device)?;
+    for shape in [[1, 39, 23], [7, 77, 45], [2, 1, 3]] {
+        let values = noise(shape, 4) + 0.1;
+        let floats = Gpu::OWN_FLOATS + 7 * values.len();
+        let scratch = DeviceBuffer::new(device, 4 * floats)?;
+        let (made, norms) = denoised(Gpu::new(&stream, scratch.as_slice())?, &values)?;
+        let (expected, expected_norms) = denoised(Host::new(&mut vec![0.0; floats]), &values)?;
+        ensure_within!(distance(made.view(), expected.view()), 1e-4, "the image of {shape:?}");
+        ensure_within!(f64::from(norms[0] / expected_norms[0] - 1.0).abs(), 1e-4, "its norm");
+    }
+    Ok(())
+}
+
 fn batches_and_workers_hardly_change_a_volume(backend: Backend) -> Result<()> {
     let sinograms = sinograms(40)?;
     for method in METHODS {
@@ -146,16 +175,20 @@ fn batches_and_workers_hardly_change_a_volume(backend: Backend) -> Result<()> {
         let (tight_slices, tight) = within(budget)?;
         ensure!(tight.batch < roomy.batch && tight.gpu_memory <= budget, "{tight:?} beside {roomy:?}");
         let (shared_slices, shared) = run(builder(method, backend)?.gpus([0, 0]).cpu_workers(2))?;
-        let residuals = roomy.convergence.unwrap().residuals();
+        let convergence = roomy.convergence.unwrap();
+        // Conjugate gradients magnify rounding, until it can hasten or delay them by an iteration.
+        let tolerance = if method == Method::Cgls { convergence.last_change() } else { 1e-3 };
         for (slices, report) in [(tight_slices, tight), (shared_slices, shared)] {
             ensure_within!(
                 distance(slices.view(), expected.view()),
-                1e-3,
+                tolerance,
                 "{method} in batches of {}",
                 report.batch
             );
-            for (made, expected) in report.convergence.unwrap().residuals().into_iter().zip(&residuals) {
-                ensure_within!((made / expected - 1.0).abs(), 1e-3, "the residuals of {method}");
+            for (made, expected) in
+                report.convergence.unwrap().residuals().into_iter().zip(convergence.residuals())
+            {
+                ensure_within!((made / expected - 1.0).abs(), tolerance, "the residuals of {method}");
             }
         }
     }

@@ -28,6 +28,11 @@ fn parse(text: &str) -> Result<Vec<[f64; 2]>, String> {
     };
     let (titles, data) = lines.split_at(lines.iter().take_while(is_title).count());
     let comma = meaning_of_commas(data, titles.last())?;
+    if let Some(header) = titles.last().filter(|header| names_down_first(header)) {
+        return Err(format!(
+            "{header}, puts the shift down first, but the columns must be across, then down"
+        ));
+    }
     let mut rows: Vec<Vec<f64>> = Vec::new();
     for line in data {
         let number =
@@ -46,6 +51,12 @@ fn parse(text: &str) -> Result<Vec<[f64; 2]>, String> {
         return Err("it holds no shifts".into());
     }
     Ok(rows.iter().map(|row| [row[0], row.get(1).copied().unwrap_or(0.0)]).collect())
+}
+
+fn names_down_first(header: &Line<'_>) -> bool {
+    let first = split_cells(header.text, Comma::Separator).first().map(|cell| cell.to_lowercase());
+    let is_down = |word: &str| ["down", "vertical", "y", "dy"].contains(&word);
+    first.is_some_and(|cell| cell.split(|letter: char| !letter.is_alphabetic()).any(is_down))
 }
 
 fn meaning_of_commas(data: &[Line<'_>], header: Option<&Line<'_>>) -> Result<Comma, String> {
@@ -99,6 +110,8 @@ mod tests {
             ("nan 2\n1 2\n", "line 1"),
             ("1 2\ntotal 3\n", "line 2"),
             ("x y\n", "no shifts"),
+            ("down,across\n1,2\n", "puts the shift down first"),
+            ("shift_Y;shift_X\n1;2\n", "puts the shift down first"),
         ];
         for (file, message) in files {
             assert!(parse(file).is_err_and(|cause| cause.contains(message)), "{file:?}: {:?}", parse(file));

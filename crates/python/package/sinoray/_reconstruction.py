@@ -55,7 +55,7 @@ def own_slices_of(
     shape: tuple[int, int],
     out: Array | None,
 ) -> Array:
-    """Reconstructs each band of a scan whole, since its slices depend on each other, and keeps the scan's own."""
+    """Reconstructs each band whole, since its slices depend on each other, and keeps the scan's own."""
     volumes = (
         Input.real(band, "the scan").transform(run, (len(band), *shape), None)[own] for band, own in bands
     )

@@ -1,8 +1,8 @@
 """Projection, its adjoint and FBP as differentiable PyTorch modules.
 
-They take tensors with any leading axes, compute in float32, and return float32 on the same device. On a GPU they
-only queue work on PyTorch's current stream, so they cannot refuse a value that is not finite: it spoils its own
-slice and one beside it. On the CPU such a value is an error.
+They take tensors with any leading axes, compute in float32, and return float32 on the same device. On a GPU
+they only queue work on PyTorch's current stream, so they cannot refuse a value that is not finite: it spoils
+its own slice and one beside it. On the CPU such a value is an error.
 """
 
 from __future__ import annotations
@@ -122,7 +122,7 @@ class OfProjector(torch.nn.Module):  # type: ignore[misc]
 
 
 class Projection(OfProjector):
-    """From ``… × rows × columns`` to ``… × views × columns``. The arguments are those of ``sinoray.Projector``."""
+    """From ``… × rows × columns`` to ``… × views × columns``, with the arguments of a ``Projector``."""
 
     def forward(self, volume: Tensor) -> Tensor:
         return Linear.apply(checked(volume, self._pair.slice_shape, "volume"), self._pair, False)

@@ -189,8 +189,12 @@ impl Algorithm for Iterative {
 
     fn table_needs(&self) -> TableNeeds {
         let HostBytes { building, on_cpu } = HostBytes::of_backprojection(&self.setup.grid.geometry);
-        let copies = if self.needs_noise() { 2 } else { 1 };
-        let working = copies * on_cpu + 4 * self.setup.floats::<Host<'_>>(1 + 2 * self.halo());
+        let inputs = 1 + 2 * self.halo();
+        // Total variation has the tables of its first FBP too, and its least batch grids four pairs of slices.
+        let (copies, gridded_pairs) = if self.needs_noise() { (2, 4) } else { (1, 1) };
+        // An input is held as it is read, as it is corrected and as it is filtered.
+        let of_inputs = 16 * inputs * self.setup.sizes().data;
+        let working = gridded_pairs * on_cpu + of_inputs + 4 * self.setup.floats::<Host<'_>>(inputs);
         TableNeeds { building: copies * building, on_cpu: working }
     }
 
