@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -284,11 +285,56 @@ def test_options_that_do_not_apply_are_refused(tmp_path, path, options, says):
     assert says in run("recon", path, "-o", tmp_path / "x.npy", *options.split(), status=2).stderr
 
 
+def test_rows_outside_the_beam_do_not_change_the_weight(tmp_path):
+    scan = replace(SCAN, rows=64)
+    _, lit = volume(tmp_path, scan.write(tmp_path / "scan.h5"), "--method", "tv", "--rows", 32)
+    with h5py.File(tmp_path / "scan.h5", "r+") as file:
+        for name in ("data", "data_white"):
+            frames = file[f"exchange/{name}"][()]
+            dark = np.random.default_rng(0).normal(102, 4, frames.shape)
+            frames[:, :20], frames[:, 44:] = dark[:, :20], dark[:, 44:]
+            file[f"exchange/{name}"][()] = frames
+    _, slit = volume(tmp_path, tmp_path / "scan.h5", "--method", "tv", "--rows", 32)
+    assert slit["weight"] == pytest.approx(lit["weight"], rel=0.2)
+
+
+def test_negative_data_are_not_zeroed_in_silence():
+    with pytest.warns(sinoray.SinorayWarning, match="positive=False"):
+        sinoray.fbp(-discs(64, half_turn(50))[1], method="tv")
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e12])
+def test_tv_has_no_scale_of_its_own(scale, where):
+    sinogram = noisy(discs(64, half_turn(50))[1], 1)
+    expected = sinoray.fbp(sinogram, method="tv", **where)
+    assert distance(sinoray.fbp(scale * sinogram, method="tv", **where) / scale, expected) < 1e-4
+
+
+@pytest.mark.parametrize("method", [["tv"], ["sirt"], ["cgls", "--extend", 3]])
+def test_the_memory_that_a_refusal_names_is_enough(tmp_path, path, method):
+    command = [
+        "recon",
+        path,
+        "-o",
+        tmp_path / "x.npy",
+        "--center",
+        SCAN.center,
+        "--rows",
+        20,
+        "--backend",
+        "cpu",
+    ]
+    refusal = run(*command, "--method", *method, "--memory", "100K", status=2).stderr
+    run(*command, "--method", *method, "--memory", refusal.split("about")[1].strip())
+
+
 def test_sweeps_and_reports_take_an_iterative_method(tmp_path, path):
     trials = answer("sweep", path, "--method", "tv", "--vary", "strength=0.3,3", "-o", tmp_path / "trials")[
         "trials"
     ]
     assert trials[0]["sharpness"] != trials[1]["sharpness"]
+    refused = run("sweep", path, "--method", "tv", "--vary", "filter=hann", "-o", tmp_path / "no", status=2)
+    assert "has no filter" in refused.stderr
     noises = [
         answer("check", path, "--report", tmp_path / f"{method}.html", "--method", method)["noise"]
         for method in ("fbp", "tv")

@@ -78,8 +78,9 @@ def test_gradients(device, module, shape):
 
 
 def test_a_module_can_be_pickled_and_takes_an_empty_batch(device):
-    module, sinogram = FBP((7, 6)).half(), random(7, 6, device=device)
+    sinogram = random(7, 6, device=device)
     with torch.inference_mode():
+        module = FBP((7, 6)).half()
         expected = module(sinogram)
     assert module(sinogram.clone().requires_grad_()).requires_grad
     assert torch.equal(pickle.loads(pickle.dumps(module))(sinogram), expected)
@@ -99,6 +100,8 @@ def test_bad_input_is_refused_by_name():
 def test_plain_functions_warn_that_they_drop_a_gradient():
     with pytest.warns(sinoray.SinorayWarning, match="sinoray.torch"):
         sinoray.Projector((5, 6), ANGLES).adjoint(random(7, 6).requires_grad_())
+    with pytest.warns(sinoray.SinorayWarning, match="to the angles"):
+        Projection((5, 6), torch.tensor(ANGLES, requires_grad=True))
 
 
 @pytest.mark.gpu

@@ -97,6 +97,8 @@ named_enum! {
         FewPhotons = "few-photons",
         /// An iterative method stopped while the slices were still changing.
         NotConverged = "not-converged",
+        /// The slices of an iterative method are far from fitting the data.
+        PoorFit = "poor-fit",
     }
 }
 

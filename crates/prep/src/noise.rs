@@ -1,5 +1,6 @@
 //! How noisy a scan's line integrals are, from a few of its rows and views.
 
+use ndarray::{Array3, ArrayView3, Axis};
 use sinoray_core::Result;
 
 use crate::projections::Projections;
@@ -7,12 +8,15 @@ use crate::statistics::spread;
 use crate::steps::Phase;
 use crate::{Correction, Domain};
 
-const ROWS: usize = 8;
+const ROWS: usize = 16;
 const VIEWS: usize = 64;
 /// Pixels do not fit any sample exactly. That error is about this share of one pixel's attenuation.
 const MODEL_ERROR: f64 = 0.5;
 /// It keeps an empty scan's weight above 0.
-const LEAST_DEVIATION: f32 = 1e-12;
+const DEVIATION_OF_NOTHING: f32 = 1e-12;
+/// A row is outside the beam if it has the noise of about ten photons, and this many times that of the quietest.
+const UNLIT_DEVIATION: f32 = 0.3;
+const UNLIT_FACTOR: f32 = 3.0;
 
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,27 +41,42 @@ impl Noise {
         let unread_bin = if bin == correction.bin { 1 } else { correction.bin * all_rows };
         let rows: Vec<_> =
             evenly(all_rows / bin, ROWS).flat_map(|slice| slice * bin..(slice + 1) * bin).collect();
-        let integrals = scan.read(&rows, bin, &Vec::from_iter(evenly(all_views, VIEWS)))?;
+        let integrals = lit_rows(scan.read(&rows, bin, &Vec::from_iter(evenly(all_views, VIEWS)))?);
 
         let total =
-            |power: i32| integrals.iter().map(|&value| f64::from(value.max(0.0)).powi(power)).sum::<f64>();
+            |power: i32| integrals.iter().map(|&value| f64::from(value.abs()).powi(power)).sum::<f64>();
         // The mean is weighted by the values themselves, so that air does not count.
         let usual = total(2) / total(1).max(f64::MIN_POSITIVE);
         let level = is_counted.then_some(usual as f32);
-        let [least, most] = Self::EXPONENTS;
-        let relative =
-            |value: f32| level.map_or(1.0, |level| ((value - level).clamp(least, most) / 2.0).exp());
-        let threes =
-            integrals.rows().into_iter().flat_map(|line| line.to_slice().unwrap_or_default().windows(3));
-        let differences = threes.map(|three| (three[0] - 2.0 * three[1] + three[2]) / relative(three[1]));
-        // Samples that are masked or saturated do not differ at all.
-        let measured = spread(differences.filter(|&difference| difference != 0.0)) / 6f32.sqrt();
+        let measured = deviation_of(integrals.view(), level);
 
         let shape = [all_rows / bin, columns / correction.bin];
         let left = measured * correction.noise_gain(shape)? / (unread_bin as f32).sqrt();
         let of_model = (MODEL_ERROR * usual / shape[1] as f64) as f32;
-        Ok(Self { deviation: left.max(of_model).max(LEAST_DEVIATION), level })
+        let deviation = left.max(of_model);
+        Ok(Self { deviation: if deviation > 1e-30 { deviation } else { DEVIATION_OF_NOTHING }, level })
     }
+}
+
+/// From second differences along the rows. With a level, each is scaled to the noise that counting has there.
+fn deviation_of(integrals: ArrayView3<'_, f32>, level: Option<f32>) -> f32 {
+    let [least, most] = Noise::EXPONENTS;
+    let relative = |value: f32| level.map_or(1.0, |level| ((value - level).clamp(least, most) / 2.0).exp());
+    let threes = integrals.rows().into_iter().flat_map(|line| line.to_slice().unwrap_or_default().windows(3));
+    let differences = threes.map(|three| (three[0] - 2.0 * three[1] + three[2]) / relative(three[1]));
+    // Samples that are masked or saturated do not differ at all.
+    spread(differences.filter(|&difference| difference != 0.0)) / 6f32.sqrt()
+}
+
+/// Slits often leave much of a detector in the dark, and its noise says nothing of the sample's.
+fn lit_rows(integrals: Array3<f32>) -> Array3<f32> {
+    let deviations: Vec<f32> =
+        integrals.axis_chunks_iter(Axis(0), 1).map(|row| deviation_of(row, None)).collect();
+    let quietest =
+        deviations.iter().copied().filter(|&deviation| deviation > 0.0).fold(f32::INFINITY, f32::min);
+    let limit = UNLIT_DEVIATION.max(UNLIT_FACTOR * quietest);
+    let lit = Vec::from_iter((0..deviations.len()).filter(|&row| deviations[row] <= limit));
+    integrals.select(Axis(0), &lit).as_standard_layout().into_owned()
 }
 
 fn evenly(length: usize, at_most: usize) -> impl Iterator<Item = usize> {

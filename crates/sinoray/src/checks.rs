@@ -110,8 +110,16 @@ pub(crate) fn check_usable(report: &Report, samples: usize) -> Result<()> {
 }
 
 pub(crate) fn warn_of_convergence(report: &Report, watcher: &mut Watcher<'_>) {
-    if let Some(convergence) = report.convergence.as_ref().filter(|convergence| !convergence.has_converged())
-    {
+    let Some(convergence) = &report.convergence else { return };
+    if let Some(residual) = convergence.poor_fit() {
+        let text = format!(
+            "the slices leave {:.0}% of the data unexplained. If values can be negative, give `positive=false`; \
+             otherwise check `strength`, `extend` and `center`",
+            100.0 * residual
+        );
+        watcher.warn(WarningCode::PoorFit, text);
+    }
+    if !convergence.has_converged() {
         let iterations = convergence.residuals().len();
         let text = format!(
             "iteration {iterations}, the last, still changed the slices by {:.1}%; try `iterations={}`",

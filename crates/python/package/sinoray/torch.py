@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -17,7 +18,7 @@ from torch import Tensor
 from . import _cufft, _geometry, _native
 from ._fourier import projector_arguments
 from ._kept_plans import making_room
-from ._notes import Listener
+from ._notes import Listener, warn
 from ._options import TorchProjecting, TorchReconstructing, encode, given
 from ._reconstruction import take_response
 
@@ -105,6 +106,11 @@ def checked(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
     return values.float()
 
 
+def warn_of_learned_angles(angles: object) -> None:
+    if isinstance(angles, Tensor) and angles.requires_grad:
+        warn("no gradient flows to the angles; detach them", "gradient-dropped")
+
+
 class OfProjector(torch.nn.Module):  # type: ignore[misc]
     def __init__(
         self,
@@ -114,6 +120,7 @@ class OfProjector(torch.nn.Module):  # type: ignore[misc]
         **options: Unpack[TorchProjecting],
     ) -> None:
         super().__init__()
+        warn_of_learned_angles(angles)
         chosen = given(options, TorchProjecting) | {"backend": "cpu"}
         self._pair = Pair(projector_arguments(shape, angles, center, chosen))
 
@@ -153,6 +160,7 @@ class FBP(torch.nn.Module):  # type: ignore[misc]
         **options: Unpack[TorchReconstructing],
     ) -> None:
         super().__init__()
+        warn_of_learned_angles(angles)
         chosen = given(options, TorchReconstructing) | {"center": center, "backend": "cpu"}
         self._shape = _geometry.pair(shape, "the shape")
         extras = _geometry.take_extras(angles, chosen)
@@ -162,23 +170,24 @@ class FBP(torch.nn.Module):  # type: ignore[misc]
         factors = _native.fbp_factors(*arguments)
         # They are no buffers, since a model's half() must not round them.
         tables = {name: factors[name] for name in ("before", "sources", "response", "after")}
-        on_cpu = {name: torch.from_numpy(table) for name, table in tables.items() if table is not None}
+        self._arrays = {name: table for name, table in tables.items() if table is not None}
         if factors["clip"] is not None:
             self._fill, spans = factors["clip"]
-            starts, ends = torch.tensor(spans).T[:, :, None]
-            columns = torch.arange(self._pair.slice_shape[1])
-            on_cpu["outside"] = (columns < starts) | (columns >= ends)
-        self._tables = {torch.device("cpu"): on_cpu}
+            starts, ends = np.array(spans).T[:, :, None]
+            columns = np.arange(self._pair.slice_shape[1])
+            self._arrays["outside"] = (columns < starts) | (columns >= ends)
+        self._tables: dict[torch.device, dict[str, Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_tables": {torch.device("cpu"): self._tables[torch.device("cpu")]}}
+        return self.__dict__ | {"_tables": {}}
 
     def _tables_on(self, device: torch.device) -> dict[str, Tensor]:
         if device not in self._tables:
             # Tensors that are made in inference mode could never serve a gradient.
             with torch.inference_mode(False):
-                on_cpu = self._tables[torch.device("cpu")]
-                self._tables[device] = {name: table.to(device) for name, table in on_cpu.items()}
+                self._tables[device] = {
+                    name: torch.from_numpy(array).to(device) for name, array in self._arrays.items()
+                }
         return self._tables[device]
 
     def forward(self, sinogram: Tensor) -> Tensor:

@@ -142,7 +142,9 @@ impl OpenScan {
             return Err(Error::usage("vary", cause));
         }
         let with_value = |value: &String| {
-            let varied = self.complete(&options.with(name, value)?).only(makes_a_slice);
+            let mut varied = self.complete(&options.with(name, value)?).only(makes_a_slice);
+            // An option that does not suit an iterative method must not quietly put FBP in its place.
+            varied.method = varied.method.or(options.method.filter(|method| method.is_iterative()));
             varied.check_rules()?;
             Ok(varied)
         };

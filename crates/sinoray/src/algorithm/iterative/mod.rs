@@ -98,8 +98,9 @@ impl Setup {
         Filter::custom((0..=length / 2).map(|bin| gain(at(bin)))).padding(Padding::Zeros)
     }
 
+    /// A greater strength takes shorter steps, or the denoising would need more of its own.
     fn step(&self) -> f64 {
-        STEP / self.wanted.sinogram_shape()[0] as f64
+        STEP / self.solver.strength.max(1.0) / self.wanted.sinogram_shape()[0] as f64
     }
 
     /// The dual steps for even variances and for those of counts, given a bound on the eigenvalues with the ramp.
@@ -143,11 +144,13 @@ impl Setup {
                 solver.solve(problem, images)?
             }
         };
-        // A slice of air has next to no norm, so its change is measured against about the noise that FBP would leave.
-        let of_noise = |noise: Noise| {
-            f64::from(noise.deviation) * (self.sizes().image as f64 / data.shape()[1] as f64).sqrt()
-        };
-        Ok(Convergence::new(method, &history, own, noise.map_or(0.0, of_noise), weight))
+        let convergence = Convergence::new(method, &history, own, weight);
+        let Some(Noise { deviation, .. }) = noise else { return Ok(convergence) };
+        let variance = f64::from(deviation).powi(2);
+        let sizes = self.sizes();
+        // FBP leaves a pixel with about the variance of the mean of its rays.
+        let of_image = variance * sizes.image as f64 / data.shape()[1] as f64;
+        Ok(convergence.with_noise(variance * sizes.data as f64, of_image))
     }
 }
 
@@ -189,12 +192,16 @@ impl Algorithm for Iterative {
 
     fn table_needs(&self) -> TableNeeds {
         let HostBytes { building, on_cpu } = HostBytes::of_backprojection(&self.setup.grid.geometry);
+        let to_project = HostBytes::of_projection(&self.setup.grid.geometry).on_cpu;
         let inputs = 1 + 2 * self.halo();
         // Total variation has the tables of its first FBP too, and its least batch grids four pairs of slices.
         let (copies, gridded_pairs) = if self.needs_noise() { (2, 4) } else { (1, 1) };
         // An input is held as it is read, as it is corrected and as it is filtered.
         let of_inputs = 16 * inputs * self.setup.sizes().data;
-        let working = gridded_pairs * on_cpu + of_inputs + 4 * self.setup.floats::<Host<'_>>(inputs);
+        let working = gridded_pairs * on_cpu.max(to_project)
+            + on_cpu
+            + of_inputs
+            + 4 * self.setup.floats::<Host<'_>>(inputs);
         TableNeeds { building: copies * building, on_cpu: working }
     }
 
