@@ -1,7 +1,7 @@
 """Time the iterative methods beside ASTRA and ToMoBAR on a GPU, into benches/results/iterative.json.
 
 `iterations` times one iteration and a finished slice, on the device. `errors` gives each peer its best of
-some settings on a phantom, and times the iterations of `tv`, with no other option, that reach the same error.
+some settings on a phantom, and times the fewest iterations of `tv` that reach the same error.
 """
 
 import argparse
@@ -113,14 +113,14 @@ def error_of(image: Any, truth: Any) -> float:
 
 
 def tv_trials(stack: Any, truth: Any) -> Iterator[Row]:
-    for iterations in (1, 2, 3, 5, 10, 20):
-        plan = sinoray.Reconstructor(stack.shape[1:], method="tv", iterations=iterations)
-        seconds, slices = warm(partial(plan, stack))
-        yield {
-            "iterations": iterations,
-            "ms": 1e3 * seconds / len(stack),
-            "error": error_of(slices[4], truth),
-        }
+    for iterations in (1, 2, 5, 10, 20, 40):
+        for strength in (1, 1.5, 2):
+            plan = sinoray.Reconstructor(
+                stack.shape[1:], method="tv", iterations=iterations, strength=strength
+            )
+            seconds, slices = warm(partial(plan, stack))
+            settings = {"iterations": iterations, "strength": strength}
+            yield settings | {"ms": 1e3 * seconds / len(stack), "error": error_of(slices[4], truth)}
 
 
 def astra_trials(stack: Any, truth: Any) -> Iterator[Row]:

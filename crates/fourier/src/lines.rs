@@ -20,6 +20,8 @@ const TAPER: [f64; 2] = [0.45, 0.55];
 /// The columns over which that interpolation dies away.
 const REACH: f64 = 32.0;
 const WINDOW_WIDTH: usize = 5;
+/// What lies around a slice of under half the detector's width is aliased into it, and may be far brighter.
+const WINDOW_WIDTH_OF_A_PART: usize = 6;
 const OVERSAMPLING: f64 = 1.5;
 
 /// One view. `cuda/lines.cu` has the same fields.
@@ -163,7 +165,10 @@ impl Lines {
             (0..=highest).map(|k| (interpolation(k as f64 / length as f64) / length as f64) as f32).collect();
 
         let positions = positions(&rays, length, highest)?;
-        let gridding = Gridding::new(image, KaiserBessel::new(WINDOW_WIDTH, OVERSAMPLING), positions)?;
+        let is_part = 2 * height.min(width) < geometry.sinogram_shape()[1];
+        let window =
+            KaiserBessel::new(if is_part { WINDOW_WIDTH_OF_A_PART } else { WINDOW_WIDTH }, OVERSAMPLING);
+        let gridding = Gridding::new(image, window, positions)?;
         Ok(Self { length, columns, views: rays.iter().map(line).collect(), response, gridding })
     }
 
