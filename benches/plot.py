@@ -40,7 +40,7 @@ def main() -> None:
         plot.set_xticks(ticks, [str(tick) for tick in ticks])
         plot.set(xlabel=label, ylabel="ms per slice, on the device")
         plot.grid(alpha=0.3)
-    by_depth.set_yticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
+    by_depth.set_yticks([0.2, 0.5, 1, 3, 10], ["0.2", "0.5", "1", "3", "10"])
     by_size.legend(fontsize="small")
     figure.suptitle(report["machine"]["gpu"].split(",")[0])
     figure.savefig(HERE.parent / "docs/performance.png", dpi=100)
