@@ -29,6 +29,20 @@ pub fn check_count(what: &'static str, received: usize, limit: usize) -> Result<
     }
 }
 
+/// Returns the value, unless it is outside the range.
+#[doc(hidden)]
+pub fn within<T: PartialOrd + std::fmt::Display>(
+    what: &str,
+    value: T,
+    range: std::ops::RangeInclusive<T>,
+) -> Result<T> {
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        Err(Error::invalid(what, format!("from {} to {}", range.start(), range.end()), value))
+    }
+}
+
 /// Refuses a pixel size, in centimetres, by which values could not be scaled in f32.
 #[doc(hidden)]
 pub fn check_pixel_size(size: f64) -> Result<()> {

@@ -2,14 +2,13 @@
 
 use std::sync::Mutex;
 
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::ArrayViewMut3;
 use sinoray_core::limits::{MAX_COLUMNS, check_count};
 use sinoray_core::sync::lock;
 use sinoray_core::{Cancel, Geometry, Result};
 use sinoray_device::{Device, DeviceSlice, DeviceStack, Event, PeakScan, Stream};
 
-use crate::cpu::{CpuGrid, with_lanes};
-use crate::{CpuFourier, CudaFourier, FourierTables, lanes_for};
+use crate::{CpuFourier, CudaFourier, FourierTables};
 
 /// Which of the two.
 #[doc(hidden)]
@@ -45,9 +44,7 @@ impl CpuPair {
 
     /// The floats of scratch memory for a stack of this many slices.
     pub fn scratch_floats(&self, slices: usize) -> usize {
-        let gridding = &self.0.lines.lines.gridding;
-        let forward = lanes_for(slices.div_ceil(2)) * CpuGrid::forward_floats(gridding.grid, gridding.image);
-        forward.max(self.0.scratch_floats(slices))
+        self.0.lines.projection_floats(slices).max(self.0.scratch_floats(slices))
     }
 
     /// The input must be contiguous and finite.
@@ -55,21 +52,14 @@ impl CpuPair {
         &self,
         way: Way,
         input: &[f32],
-        mut output: ArrayViewMut3<'_, f32>,
+        output: ArrayViewMut3<'_, f32>,
         scratch: &mut [f32],
         cancel: &Cancel,
     ) -> Result<()> {
-        if way == Way::Adjoint {
-            return self.0.apply_weighted(input, output, scratch, cancel);
+        match way {
+            Way::Forward => self.0.lines.project(input, output, self.0.gain, scratch, cancel),
+            Way::Adjoint => self.0.apply_weighted(input, output, scratch, cancel),
         }
-        let CpuFourier { lines, gain, .. } = &self.0;
-        let [rows, columns] = lines.lines.gridding.image;
-        let groups = input.chunks(CpuFourier::BEST_BATCH * rows * columns);
-        for (pixels, output) in groups.zip(output.axis_chunks_iter_mut(Axis(0), CpuFourier::BEST_BATCH)) {
-            let lanes = lanes_for(output.dim().0.div_ceil(2));
-            with_lanes!(lanes, N => lines.project::<N>(pixels, output, *gain, scratch, cancel))?;
-        }
-        Ok(())
     }
 }
 

@@ -1,13 +1,13 @@
 //! Forward projection of one batch, on either back end. The caller cuts the batches and owns the buffers.
 
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::ArrayViewMut3;
 use rayon::prelude::*;
 use sinoray_core::limits::{MAX_COLUMNS, check_count};
 use sinoray_core::repair::{BadSamples, Rows};
 use sinoray_core::{Cancel, Error, Geometry, Result};
 use sinoray_device::{Device, DeviceSlice, DeviceStack, PeakScan, Stream};
 
-use crate::cpu::{CpuGrid, CpuLines, affordable_lanes, with_lanes};
+use crate::cpu::{CpuLines, affordable_lanes};
 use crate::cuda::CudaLines;
 use crate::lines::Lines;
 use crate::{Footprint, lanes_for};
@@ -56,8 +56,7 @@ impl CpuProjection {
 
     /// The floats of scratch memory for a batch of this many slices.
     pub fn scratch_floats(&self, slices: usize) -> usize {
-        let gridding = &self.lines.lines.gridding;
-        lanes_for(slices.div_ceil(2)) * CpuGrid::forward_floats(gridding.grid, gridding.image)
+        self.lines.projection_floats(slices)
     }
 
     /// How many of so many slices to project together, given the memory that is available.
@@ -71,17 +70,11 @@ impl CpuProjection {
     pub fn project(
         &self,
         pixels: &[f32],
-        mut sinograms: ArrayViewMut3<'_, f32>,
+        sinograms: ArrayViewMut3<'_, f32>,
         scratch: &mut [f32],
         cancel: &Cancel,
     ) -> Result<()> {
-        let [rows, columns] = self.lines.lines.gridding.image;
-        let lanes = lanes_for(sinograms.dim().0.div_ceil(2));
-        let groups = pixels.chunks(2 * lanes * rows * columns);
-        for (pixels, output) in groups.zip(sinograms.axis_chunks_iter_mut(Axis(0), 2 * lanes)) {
-            with_lanes!(lanes, N => self.lines.project::<N>(pixels, output, self.gain, scratch, cancel))?;
-        }
-        Ok(())
+        self.lines.project(pixels, sinograms, self.gain, scratch, cancel)
     }
 }
 

@@ -3,7 +3,7 @@
 use ndarray::{Array3, ArrayView3, Axis};
 use sinoray_core::Result;
 
-use crate::projections::Projections;
+use crate::projections::{Projections, evenly};
 use crate::statistics::spread;
 use crate::steps::Phase;
 use crate::{Correction, Domain};
@@ -77,11 +77,6 @@ fn lit_rows(integrals: Array3<f32>) -> Array3<f32> {
     let limit = UNLIT_DEVIATION.max(UNLIT_FACTOR * quietest);
     let lit = Vec::from_iter((0..deviations.len()).filter(|&row| deviations[row] <= limit));
     integrals.select(Axis(0), &lit).as_standard_layout().into_owned()
-}
-
-fn evenly(length: usize, at_most: usize) -> impl Iterator<Item = usize> {
-    let count = at_most.min(length);
-    (0..count).map(move |index| (2 * index + 1) * length / (2 * count))
 }
 
 impl Correction {

@@ -27,6 +27,12 @@ pub trait Projections {
     }
 }
 
+/// At most so many indices, spread evenly over a length.
+pub fn evenly(length: usize, at_most: usize) -> impl Iterator<Item = usize> {
+    let count = at_most.min(length);
+    (0..count).map(move |index| (2 * index + 1) * length / (2 * count))
+}
+
 /// Bins line integrals, and repairs those that are not finite.
 fn binned<T: Sample>(integrals: ArrayView3<'_, T>, bin: usize) -> Result<Array3<f32>> {
     let correction = Correction::attenuation().bin(bin);

@@ -34,14 +34,7 @@ impl Geometry {
     }
 
     fn with_plain_rows(&self, views: usize, columns: usize, center: f64, scale: f64) -> Self {
-        let weights = RowWeights {
-            columns,
-            extended_columns: columns,
-            extension: 0,
-            blend: None,
-            by_column: None,
-            views: vec![1.0; views],
-        };
+        let weights = RowWeights::ones(views, columns);
         Self { weights, center, scale, half_tomo: false, circle: None, ..self.clone() }
     }
 

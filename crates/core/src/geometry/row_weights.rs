@@ -34,14 +34,19 @@ impl RowWeights {
     pub fn unit(views: usize, columns: usize) -> Result<Self> {
         check_count("views", views, MAX_VIEWS)?;
         check_count("detector columns", columns, MAX_COLUMNS)?;
-        Ok(Self {
+        Ok(Self::ones(views, columns))
+    }
+
+    /// For sizes that need no check.
+    pub(super) fn ones(views: usize, columns: usize) -> Self {
+        Self {
             columns,
             extended_columns: columns,
             extension: 0,
             blend: None,
             by_column: None,
             views: vec![1.0; views],
-        })
+        }
     }
 
     pub fn input_shape(&self) -> [usize; 2] {

@@ -64,8 +64,32 @@ impl CpuLines {
         }
     }
 
-    /// Projects up to `N` contiguous, finite slices, and multiplies by `gain`.
-    pub fn project<const N: usize>(
+    /// The floats of scratch memory for projecting a stack of this many slices.
+    pub fn projection_floats(&self, slices: usize) -> usize {
+        let gridding = &self.lines.gridding;
+        lanes_for(slices.div_ceil(2)) * CpuGrid::forward_floats(gridding.grid, gridding.image)
+    }
+
+    /// Projects contiguous, finite slices, and multiplies by `gain`.
+    pub fn project(
+        &self,
+        pixels: &[f32],
+        mut sinograms: ArrayViewMut3<'_, f32>,
+        gain: f32,
+        scratch: &mut [f32],
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let [rows, columns] = self.lines.gridding.image;
+        let lanes = lanes_for(sinograms.dim().0.div_ceil(2));
+        let groups = pixels.chunks(2 * lanes * rows * columns);
+        for (pixels, output) in groups.zip(sinograms.axis_chunks_iter_mut(Axis(0), 2 * lanes)) {
+            with_lanes!(lanes, N => self.project_group::<N>(pixels, output, gain, scratch, cancel))?;
+        }
+        Ok(())
+    }
+
+    /// Projects up to `N` slices.
+    fn project_group<const N: usize>(
         &self,
         slices: &[f32],
         mut output: ArrayViewMut3<'_, f32>,

@@ -15,11 +15,10 @@ mod vo;
 mod wavelets;
 
 use std::fmt::Debug;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ndarray::{ArrayView3, ArrayViewMut3};
-use sinoray_core::limits::{MAX_COLUMNS, MAX_VIEWS, check_count};
+use sinoray_core::limits::{MAX_COLUMNS, MAX_VIEWS, check_count, within};
 use sinoray_core::repair::usable;
 use sinoray_core::{Error, Result};
 use sinoray_device::{Device, DeviceBuffer, DeviceSlice, Stream};
@@ -117,14 +116,6 @@ pub(crate) trait CudaStep: Send {
 /// One way of cleaning a scan. Add it to a [`Correction`](crate::Correction), or apply it alone.
 #[derive(Clone, Debug)]
 pub struct Step(pub(crate) Arc<dyn StepImpl>);
-
-fn within<T: PartialOrd + std::fmt::Display>(what: &str, value: T, range: RangeInclusive<T>) -> Result<T> {
-    if range.contains(&value) {
-        Ok(value)
-    } else {
-        Err(Error::invalid(what, format!("from {} to {}", range.start(), range.end()), value))
-    }
-}
 
 /// Refuses a median's window that has no middle, or is too large.
 fn check_window(what: &str, size: usize, max_size: usize) -> Result<usize> {

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use ndarray::{Array3, ArrayView1, ArrayView3, Axis, s};
 use sinoray_core::sync::lock;
 use sinoray_io::percentiles;
+use sinoray_prep::projections::evenly;
 
 use super::feed::Feed;
 use super::references::normalising;
@@ -58,11 +59,6 @@ impl WindowSample {
         }
         Ok(with_margin(least, greatest))
     }
-}
-
-fn evenly(length: usize, at_most: usize) -> impl Iterator<Item = usize> {
-    let count = at_most.min(length);
-    (0..count).map(move |index| (2 * index + 1) * length / (2 * count))
 }
 
 fn with_margin(low: f64, high: f64) -> [f64; 2] {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::Correction;
 
 /// Slice `i` is bin `i` of the detector's rows, and its correction looks at a margin of slices either side.
-/// A method may need a halo of corrected slices either side too. Bins start at row 0 whatever is reconstructed, so that a slice does not depend on the others.
+/// A method may need a halo of corrected slices either side too.
+/// Bins start at row 0 whatever is reconstructed, so that a slice does not depend on the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RowMap {
     detector_rows: usize,

@@ -1,8 +1,6 @@
 //! What the caller may say of an iterative method, and its defaults.
 
-use std::ops::RangeInclusive;
-
-use sinoray_core::limits::{MAX_ITERATIONS, check_count};
+use sinoray_core::limits::{MAX_ITERATIONS, check_count, within};
 
 use crate::{Compat, Error, Method, Result};
 
@@ -22,13 +20,6 @@ pub(crate) struct Solver {
     pub strength: f64,
     pub is_positive: bool,
     pub extension: f64,
-}
-
-fn within(what: &str, value: f64, range: RangeInclusive<f64>) -> Result<f64> {
-    if range.contains(&value) {
-        return Ok(value);
-    }
-    Err(Error::invalid(what, format!("from {} to {}", range.start(), range.end()), value))
 }
 
 impl Iterating {
