@@ -238,7 +238,7 @@ def fbp(
         settled = sinogram._settled(only(chosen, Cleaning) | {"center": center}, own_angles)
         if method_of(chosen) == "tv":
             noise = sinogram._noise(settled | {"method": "tv"})
-            bands = sinogram._corrected_bands(settled | {"method": "tv"}, own_angles)
+            bands = list(sinogram._corrected_bands(settled | {"method": "tv"}, own_angles))
         stack = Input.real(bands[0][0] if bands else sinogram._correct(settled, own_angles, None), "the scan")
         center = settled["center"]
         if center is None or isinstance(center, str):

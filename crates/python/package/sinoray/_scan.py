@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, overload
 
@@ -118,27 +119,26 @@ class Scan:
         return options | _native.settle(self._normalised(Silent()).batch, radians, settings, Listener())
 
     def _correct(self, settled: dict[str, Any], angles: NDArray[Any] | None, out: Array | None) -> Array:
-        bands = self._corrected_bands(settled, angles)
-        if not bands:
+        parts = [band[slices] for band, slices in self._corrected_bands(settled, angles)]
+        if not parts:
             return self._corrected(self._with_set_up(settled), out, Listener(), origin_of(angles))
-        sinograms = np.concatenate([band[slices] for band, slices in bands])
+        sinograms = np.concatenate(parts)
         # A correction that does nothing copies to wherever out is.
         return sinograms if out is None else correct_series(sinograms, [], [], out, {}, Silent())
 
     def _corrected_bands(
         self, settled: dict[str, Any], angles: NDArray[Any] | None
-    ) -> list[tuple[Floats, list[int]]]:
+    ) -> Iterator[tuple[Floats, list[int]]]:
         """Its rows with those around them that the options need, and where its own are. Empty if none are."""
         source = self._whole_source()
         if source is None or self._has_all_rows():
-            return []
+            return
         chosen = self._with_set_up(settled)
-        bands: list[tuple[Floats, list[int]]] = []
-        for start, end, slices in _native.bands(source.shape, source.rows, encode(chosen)):
+        bands = _native.bands(source.shape, source.rows, encode(chosen))
+        for index, (start, end, slices) in enumerate(bands):
             band = self._with_rows(source, start, end)
             placed = replace(origin_of(angles), band=(start, source.shape[0]))
-            bands.append((band._corrected(chosen, None, Silent() if bands else Listener(), placed), slices))
-        return bands
+            yield band._corrected(chosen, None, Silent() if index else Listener(), placed), slices
 
     def _noise(self, settled: dict[str, Any]) -> _native.Noise | None:
         """That of all the detector's rows, if the method of these options needs it."""
