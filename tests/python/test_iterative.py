@@ -53,6 +53,12 @@ def test_the_adjoint_is_the_transpose(where):
         projector.adjoint(x)
 
 
+def test_the_adjoint_takes_a_scan(path):
+    scan = sinoray.read_scan(path, rows=3)
+    projector = sinoray.Projector((64, 64), scan.angles, backend="cpu")
+    assert np.array_equal(projector.adjoint(scan), projector.adjoint(scan.correct()))
+
+
 def test_scipys_least_squares_on_the_operator_is_cgls(where):
     angles = half_turn(30)
     sinogram = discs(48, angles)[1]

@@ -16,6 +16,8 @@ from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
 from ._options import Projecting, Running, encode, given
 from ._per_process import PerProcess
+from ._reconstruction import line_integrals
+from ._scan import Scan
 from ._types import Complexes, Floats, OnHost, Other, Out
 
 if TYPE_CHECKING:
@@ -93,14 +95,14 @@ class Projector:
         )
 
     @overload
-    def adjoint(self, sinogram: OnHost, out: None = None) -> Floats: ...
+    def adjoint(self, sinogram: OnHost | Scan, out: None = None) -> Floats: ...
     @overload
     def adjoint(self, sinogram: Other, out: None = None) -> Other | DeviceArray | Floats: ...
     @overload
     def adjoint(self, sinogram: object, out: Out) -> Out: ...
     def adjoint(self, sinogram: Array, out: Array | None = None) -> Array:
         """The exact transpose of projection. Unlike :func:`backproject`, it gives the views no weights."""
-        stack = Input.real(sinogram, "the sinogram").expect(self.sinogram_shape, "sinogram")
+        stack = line_integrals(sinogram).expect(self.sinogram_shape, "sinogram")
         return stack.transform(
             lambda source, target: self._plan.get().adjoint(source, target, Listener()),
             (stack.batch.shape[0], *self.slice_shape),
