@@ -31,7 +31,7 @@ pad(Stack stack, Weights weights, Layout layout, int first_view, float2* __restr
 #pragma unroll
     for (int part = 0; part < 2; part++) {
       if (!usable(values[i][part])) values[i][part] = repaired(stack, slice, view + part, columns[i]);
-      if (weights.axes && present(i, part)) values[i][part] *= weights.before(view + part, columns[i]);
+      if (weights.has_before() && present(i, part)) values[i][part] *= weights.before(view + part, columns[i]);
     }
     if (start + i * THREADS < layout.length) row[start + i * THREADS] = make_float2(values[i][0], values[i][1]);
   }

@@ -169,8 +169,8 @@ filter_pairs(Stack stack, Weights weights, Layout layout, RowFft any_fft, Respon
   if (threadIdx.x == 0) pair_peak = 0;
   unsigned peak = load_pair(stack, slice, view, row, layout.extension);
   if (!usable(__uint_as_float(peak))) peak = repair_pair(stack, slice, view, row, layout.extension, findings.unusable);
-  if (weights.axes) {
-#pragma unroll 1
+  if (weights.has_before()) {
+#pragma unroll 2
     for (int column = threadIdx.x; column < stack.columns; column += fft_threads()) {
       float2& value = row[layout.extension + column];
       value = {value.x * weights.before(view, column), value.y * weights.before(view + paired, column)};

@@ -4,10 +4,7 @@
 // which satisfies 2:4 sparsity. Views come in fours whose directions are so close that the same 16
 // bins of their windows cover the tile. One m64nNk32 product takes bins 0 to 7 of all four, and a
 // second takes bins 8 to 15. One warp feeds the windows by TMA while GROUPS warpgroups multiply.
-#include <cuda_fp16.h>
-
-#include "backproject.cuh"
-#include "hopper_ptx.cuh"
+#include "hopper.cuh"
 
 // The sums of a block fill half of the registers, so fewer slices mean more tiles.
 constexpr int TILES_X = SLICES == 128 ? 2 : 4, TILES_Y = SLICES == 32 ? 4 : 2, GROUPS = 4;
@@ -43,23 +40,6 @@ struct Ring {
   Tables* tables;
 };
 
-// Blocks that run together find each other's bins in L2 only while they are at nearly the same view. So they
-// start in waves, each when the last is nearly done. A block waits only for ones that have started, so none
-// can wait for ever. With 128 slices the card is at its power limit, and the saved traffic becomes speed.
-constexpr bool IN_WAVES = SLICES == 128;
-constexpr int NEARLY_DONE = 128;  // views from the end
-
-struct Waves {
-  unsigned* counts;  // the blocks that have started, and those that are nearly done; both begin at 0
-  unsigned blocks;   // in a wave
-
-  __device__ void wait_for_turn() const {
-    const unsigned earlier = atomicAdd(counts, 1) / blocks * blocks;
-    while (*static_cast<volatile unsigned*>(counts + 1) < earlier) __nanosleep(200);
-  }
-  __device__ void let_next_start() const { atomicAdd(counts + 1, 1); }
-};
-
 __device__ inline void feed(const Ring& ring, const TensorMap& map, const Ray* __restrict__ rays, int count, int2 corner, Waves waves) {
   const int lane = threadIdx.x % 32, view = lane % VIEWS, group = min(lane / VIEWS, GROUPS - 1);
   const bool writes = lane < VIEWS * GROUPS;
@@ -93,46 +73,12 @@ __device__ inline void feed(const Ring& ring, const TensorMap& map, const Ray* _
   }
 }
 
-// One pixel's weights in one view, as far as they fall on this thread's four bins of each product.
-struct Taps {
-  uint32_t low, high;  // for bins 0 to 7, and 8 to 15
-  uint32_t bin;        // its two lowest bits are those of the lower bin
-
-  // `magic` is 2^23 + 16 less the thread's first bin, so adding it leaves the bin in the low bits.
-  __device__ Taps(float landing, float magic) {
-    const float floored = __fadd_rd(landing, magic), fraction = landing - (floored - magic);
-    const __half2 pair = __floats2half2_rn(1.f - fraction, fraction);
-    const uint32_t weights = *reinterpret_cast<const uint32_t*>(&pair);
-    bin = __float_as_uint(floored);
-    // Moves bits 3 and 2 of the bin, then of the next bin, to the sign bits of the four bytes.
-    constexpr uint32_t SPREAD = 1 << 4 | 1 << 13 | 1 << 20 | 1 << 29;
-    const uint32_t signs = bin * SPREAD + ((1u << 20 | 1u << 29) - 0x4B000000u * SPREAD);
-    const uint32_t upper = permute_bytes(signs, 0, 0xAA88), elsewhere = permute_bytes(signs, 0, 0xBB99);
-    // These are weights & ~elsewhere & ~upper, and the same with upper. The compiler would spend three steps.
-    asm("lop3.b32 %0, %1, %2, %3, 0x10;" : "=r"(low) : "r"(weights), "r"(elsewhere), "r"(upper));
-    asm("lop3.b32 %0, %1, %2, %3, 0x20;" : "=r"(high) : "r"(weights), "r"(elsewhere), "r"(upper));
-  }
-};
-
-struct Operands {
-  uint4 low, high;
-  uint32_t positions, descriptor;
-};
-
 // `inside` is where this thread's upper pixel lands past the tile's corner, in its two views.
 __device__ inline Operands operands(const Tile& shared_tile, float2 inside, float2 down, float magic, bool second_view) {
   const Tile tile = shared_tile;
   const float first = tile.landing[0] + inside.x, second = tile.landing[1] + inside.y;
   const Taps a(first, magic), b(first + down.x, magic), c(second, magic), d(second + down.y, magic);
-  // A weight's place in its run of four bins depends only on the bin modulo 4, so one byte
-  // describes all 16 bins of a view. Lanes 0 and 1 of each four supply views 0, 1 and 2, 3.
-  const uint32_t own = (second_view ? permute_bytes(c.bin, d.bin, 0x40) : permute_bytes(a.bin, b.bin, 0x40)) & 0x0303;
-  const uint32_t positions = permute_bytes(0x33EE9944, 0, own + 16 * __shfl_xor_sync(~0u, own, 2));
-  Operands ready = {make_uint4(a.low, b.low, c.low, d.low), make_uint4(a.high, b.high, c.high, d.high), positions, tile.descriptor};
-  // Work that sank past the fence would make the assembler serialise the products.
-  asm volatile("" : "+r"(ready.low.x), "+r"(ready.low.y), "+r"(ready.low.z), "+r"(ready.low.w), "+r"(ready.high.x),
-                    "+r"(ready.high.y), "+r"(ready.high.z), "+r"(ready.high.w), "+r"(ready.positions));
-  return ready;
+  return operands_of(a, b, c, d, tile.descriptor, second_view);
 }
 
 __device__ inline void multiply(const Ring& ring, int count, int2 corner, const Target& target, int warp) {

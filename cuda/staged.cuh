@@ -8,12 +8,16 @@ struct Weights {
   const float* views;
   const float* columns;  // after filtering; null for none
   const float* axes;     // the half-tomo blend's middle in each view; null for no blend
+  const float* samples;  // before filtering; null for none
   float blend_slope;     // per column; the blend runs from -1 to 1
+  int samples_per_view;  // 0 if all views have the same
 
+  __device__ bool has_before() const { return axes || samples; }
   __device__ float before(int view, int column) const {
-    if (!axes) return 1.f;
+    const float factor = samples ? __ldg(samples + int64_t(view) * samples_per_view + column) : 1.f;
+    if (!axes) return factor;
     const float p = fminf(fmaxf((column - axes[view]) * blend_slope, -1.f), 1.f);
-    return 0.5f + p * (15.f + p * p * (3.f * p * p - 10.f)) * (1.f / 16);
+    return factor * (0.5f + p * (15.f + p * p * (3.f * p * p - 10.f)) * (1.f / 16));
   }
   __device__ float after(int view, int column) const { return views[view] * (columns ? columns[column] : 1.f); }
 };

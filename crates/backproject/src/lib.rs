@@ -1,4 +1,4 @@
-//! Parallel-beam backprojection: [`CudaBackprojector`], and its twin [`CpuBackprojector`].
+//! Backprojection of parallel rays and fans: [`CudaBackprojector`], and its twin [`CpuBackprojector`].
 //!
 //! Both take rows that are already filtered, or that are meant to stay unfiltered. They apply the
 //! geometry's view weights, half-tomo multiply, scale and clip circle. Quantitative half-tomo needs

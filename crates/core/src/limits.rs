@@ -16,6 +16,10 @@ pub const MAX_THREADS: usize = 1024;
 pub const MAX_ITERATIONS: usize = 10_000;
 /// The largest magnitude of the centre or of an axis shift, in pixels.
 pub const MAX_OFFSET: f64 = 1e6;
+/// The farthest source, in pixels.
+pub const MAX_SOURCE_DISTANCE: f64 = 1e12;
+/// The largest magnitude of the laminography angle, in degrees.
+pub const MAX_INCLINATION: f64 = 80.0;
 /// The largest magnitude of a sample. Larger ones could overflow in the FFT and count as infinite.
 pub const MAX_SAMPLE: f32 = 1e30;
 

@@ -2,7 +2,7 @@ use sinoray_core::Result;
 use sinoray_core::limits::check_count;
 use sinoray_core::repair::BadSamples;
 
-use crate::{Device, DeviceBuffer, DeviceStack, Function, Launch, Stream, args, embed_ptx};
+use crate::{Device, DeviceBuffer, DeviceSlice, DeviceStack, Function, Launch, Stream, args, embed_ptx};
 
 const WARPS: usize = 8;
 
@@ -49,6 +49,11 @@ impl PeakScan {
     /// The address of one f32 for each slice.
     pub fn peaks(&self) -> u64 {
         self.results.address() + 16
+    }
+
+    /// The peaks of the batch that was queued last.
+    pub fn peaks_of_batch(&self) -> Result<DeviceSlice<'_, f32>> {
+        self.results.as_slice().cast::<f32>()?.slice(4..4 + self.shape[0])
     }
 
     /// Waits for the stream, and returns the bad samples of the batch that was queued last.

@@ -140,7 +140,9 @@ pub struct WeightsArg {
     views: u64,
     columns: u64,
     axes: u64,
+    samples: u64,
     blend_slope: f32,
+    samples_per_view: i32,
 }
 
 impl DeviceWeights {
@@ -150,8 +152,10 @@ impl DeviceWeights {
             Some(blend) => (&blend.axes, blend.slope),
             None => (&[], 0.0),
         };
-        let tables = DeviceBuffer::from_host(device, &[&weights.views, by_column, axes].concat())?;
-        // The three tables lie one after another, and the kernels take a null pointer for an absent one.
+        let by_sample = weights.by_sample.as_deref();
+        let samples = by_sample.map_or(&[][..], |factors| factors.as_slice().expect("a new array is contiguous"));
+        let tables = DeviceBuffer::from_host(device, &[&weights.views, by_column, axes, samples].concat())?;
+        // The tables lie one after another, and the kernels take a null pointer for an absent one.
         let address_of = |table: &[f32], offset: usize| {
             if table.is_empty() { 0 } else { tables.address() + (offset * size_of::<f32>()) as u64 }
         };
@@ -159,7 +163,9 @@ impl DeviceWeights {
             views: address_of(&weights.views, 0),
             columns: address_of(by_column, weights.views.len()),
             axes: address_of(axes, weights.views.len() + by_column.len()),
+            samples: address_of(samples, weights.views.len() + by_column.len() + axes.len()),
             blend_slope,
+            samples_per_view: if samples.len() > weights.columns { weights.columns as i32 } else { 0 },
         };
         Ok(Self { arg, _tables: tables })
     }

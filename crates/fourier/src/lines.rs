@@ -146,6 +146,7 @@ impl Lines {
     }
 
     fn new(geometry: &Geometry, part: RowPart) -> Result<Self> {
+        geometry.check_parallel("gridding")?;
         let RowPart { columns, skipped } = part;
         let rays = geometry.rays();
         let image @ [height, width] = geometry.slice_shape();

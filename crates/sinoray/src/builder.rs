@@ -1,7 +1,7 @@
-use crate::algorithm::{Estimate, Settings, Use};
+use crate::algorithm::{BackprojectVolume, Estimate, Settings, Use};
 use crate::{
     Backend, Compat, Error, Filter, Geometry, Kernel, Method, NonFinite, Operation, Plan, Precision,
-    Resources, Result, Window,
+    Resources, Result, VolumeGeometry, Window,
 };
 
 /// Collects the choices for a [`Plan`].
@@ -9,6 +9,8 @@ use crate::{
 #[must_use]
 pub struct PlanBuilder {
     geometry: Geometry,
+    /// `geometry` is then its plane.
+    volume: Option<VolumeGeometry>,
     method: Method,
     usage: Use,
     settings: Settings,
@@ -19,11 +21,17 @@ impl PlanBuilder {
     pub(crate) fn new(geometry: Geometry) -> Self {
         Self {
             geometry,
+            volume: None,
             method: Method::default(),
             usage: Use::default(),
             settings: Settings::default(),
             resources: Resources::new(),
         }
+    }
+
+    pub(crate) fn for_volume(volume: VolumeGeometry) -> Self {
+        let plane = Self::new(volume.plane().clone());
+        Self { volume: Some(volume), ..plane }
     }
 
     /// A [`Filter`], or just a [`Window`].
@@ -145,7 +153,7 @@ impl PlanBuilder {
     /// The method itself, which is never [`Method::Auto`].
     fn chosen_method(&self) -> Result<Method> {
         Ok(match self.method {
-            Method::Auto if self.settings.kernel.is_some() => Method::Fbp,
+            Method::Auto if self.settings.kernel.is_some() || !self.geometry.is_parallel() => Method::Fbp,
             Method::Auto => self.estimate()?.faster(),
             named => named,
         })
@@ -154,7 +162,7 @@ impl PlanBuilder {
     /// Picks the back end and prepares its tables.
     pub fn build(self) -> Result<Plan> {
         let method = self.chosen_method()?;
-        let Self { mut geometry, settings, mut resources, .. } = self;
+        let Self { mut geometry, volume, settings, mut resources, .. } = self;
         if geometry.compat() == Compat::Nabu && settings.filter.window() == Some(Window::None) {
             // nabu divides the filter by the pixel size, so without a filter it does not divide.
             geometry = geometry.without_pixel_size();
@@ -162,11 +170,14 @@ impl PlanBuilder {
         if let Some(kernel) = settings.kernel {
             resources.backend = backend_of(kernel, resources.backend, settings.precision, method)?;
         }
-        let mut algorithm = method.algorithm(&geometry, &settings)?;
+        let mut algorithm = match &volume {
+            Some(volume) if method == Method::Fbp => Box::new(BackprojectVolume::new(volume, &settings)?),
+            _ => method.algorithm(&geometry, &settings)?,
+        };
         let operation = Operation::new(&mut *algorithm, &resources)?;
         let routine = algorithm.routine();
         drop(algorithm);
-        Ok(Plan { geometry, method, routine, operation })
+        Ok(Plan { geometry, volume, method, routine, operation })
     }
 
     /// Starts CUDA, compiles kernels and plans FFTs for a stream of so many slices. The process keeps

@@ -1,4 +1,4 @@
-//! Parallel-beam tomographic reconstruction by filtered backprojection, a Fourier method or iteration, on an
+//! Tomographic reconstruction by filtered backprojection, a Fourier method or iteration, on an
 //! NVIDIA GPU if there is one and on the CPU otherwise.
 //!
 //! ```
@@ -21,6 +21,9 @@
 //! | A stack, `slices × views × columns` | [`Plan::stack`], [`Plan::stack_into`] |
 //! | A stack on the GPU | [`Plan::stack_on_device`] |
 //! | More than fits in memory | [`Plan::stream`] |
+//!
+//! For a cone beam or laminography, start with a [`VolumeGeometry`] and [`Plan::for_volume`]. The calls for stacks
+//! then take all detector rows, and give all slices.
 //!
 //! A stack is many times faster than its slices one by one, because tensor cores share the
 //! interpolation weights among them. [`Projector`] goes the other way, from slices to sinograms,
@@ -79,7 +82,7 @@ pub use resources::{Backend, Resources};
 pub use sinoray_backproject::Kernel;
 pub use sinoray_core::{
     Cancel, Compat, Complex, DeviceError, Error, Filter, Geometry, GeometryBuilder, Layout, Memory,
-    NonFinite, Padding, Result, Sample, SampleType, Unit, Wedge, Window, even_angles, limits,
+    NonFinite, Padding, Result, Sample, SampleType, Unit, VolumeBuilder, VolumeGeometry, Wedge, Window, even_angles, limits,
 };
 pub use sinoray_fourier::{Nufft, NufftBuilder, Projector};
 #[doc(hidden)]

@@ -1,16 +1,16 @@
 //! An algorithm on its engines, with the calls that run it.
 
 use ndarray::{ArrayView3, ArrayViewMut3};
-use sinoray_core::limits::{check_shape, check_stacks};
+use sinoray_core::limits::{MAX_SLICES, check_count, check_shape};
 
-use crate::algorithm::{Correct, FilterRows, Project, Settings};
+use crate::algorithm::{Correct, FilterRows, Project, ProjectRays, Settings};
 use crate::device::{Device, DeviceSlice, DeviceStack};
 use crate::engine::{Algorithm, Engine, Shapes, multi_gpu};
 use crate::sampling::{OnHost, Stack, noise_of};
-use crate::stream::{ArrayInput, ArrayOutput, Observer, SinkOutput, SourceInput, Task, Work};
+use crate::stream::{ArrayInput, ArrayOutput, Observer, Reach, SinkOutput, SourceInput, Task, Work};
 use crate::{
     Backend, Cancel, Compat, Correction, DeviceError, Error, Filter, Geometry, Job, Method, NonFinite,
-    Report, Resources, Result, Sample, Sink, Source, Window,
+    Report, Resources, Result, Sample, Sink, Source, VolumeGeometry, Window,
 };
 
 /// Projection or correction, run as a [`Plan`](crate::Plan) runs reconstruction: in batches, within
@@ -30,6 +30,7 @@ use crate::{
 pub struct Operation {
     shapes: Shapes,
     halo: usize,
+    reach: Option<Reach>,
     needs_noise: bool,
     /// One for each GPU, and never none.
     pub(crate) engines: Vec<Engine>,
@@ -56,6 +57,7 @@ impl Operation {
         Ok(Self {
             shapes: algorithm.shapes(),
             halo: algorithm.halo(),
+            reach: algorithm.reach(),
             needs_noise: algorithm.needs_noise(),
             engines,
             fallback,
@@ -63,9 +65,17 @@ impl Operation {
         })
     }
 
-    /// From slices to sinograms, with the values of a [`Projector`](crate::Projector).
+    /// From slices to sinograms, with the values of a [`Projector`](crate::Projector). A fan is projected ray by ray.
     pub fn projection(geometry: &Geometry, resources: &Resources) -> Result<Self> {
-        Self::new(&mut Project(geometry), resources)
+        match ProjectRays::of_fans(geometry)? {
+            Some(mut fans) => Self::new(&mut fans, resources),
+            None => Self::new(&mut Project(geometry), resources),
+        }
+    }
+
+    /// From a whole volume to `rows × views × columns`, ray by ray with Joseph's interpolation.
+    pub fn volume_projection(geometry: &VolumeGeometry, resources: &Resources) -> Result<Self> {
+        Self::new(&mut ProjectRays::of_volume(geometry), resources)
     }
 
     /// From sinograms to slices, as the exact transpose of [`projection`](Self::projection).
@@ -149,7 +159,8 @@ impl Operation {
         let job = self.complete(job)?;
         let corrected = job.corrected_shape(input.shape())?;
         let [rows, columns] = self.shapes.output;
-        self.check(&corrected, &[corrected[0], rows, columns])?;
+        let outputs = self.outputs_of(corrected[0])?;
+        self.check(&corrected, &[outputs, rows, columns])?;
 
         let holds_input = |engine: &&Engine| {
             engine.device().is_some_and(|device| device.check_owns(input.device()).is_ok())
@@ -159,7 +170,7 @@ impl Operation {
             return Err(Error::invalid("the back end for device buffers", Backend::Cuda, Backend::Cpu));
         };
         engine.device.check_owns(input.device())?;
-        output.check(engine.device, "pixels in the output", corrected[0] * rows * columns)?;
+        output.check(engine.device, "pixels in the output", outputs * rows * columns)?;
         let (mut work, mut observer) = self.work(job, &input)?;
         work.one_kernel_for = None;
         engine.run_on_device(input, output, &work, &mut observer)
@@ -181,7 +192,7 @@ impl Operation {
         sample_bytes: usize,
         job: Job<'_>,
     ) -> Result<Option<crate::Kernel>> {
-        let (work, _) = self.complete(job)?.check(shape, self.shapes.input, self.halo)?;
+        let (work, _) = self.complete(job)?.check(shape, self.shapes.input, self.halo, self.reach.as_ref())?;
         match &self.engines[0] {
             Engine::Cpu(engine) => Ok(engine.kernel()),
             Engine::Cuda(engine) => engine.kernel_of_stream(&work, sample_bytes),
@@ -190,7 +201,7 @@ impl Operation {
 
     /// Checks a job. Any noise is measured on all of the input, so that it is the same for each part of a job.
     fn work<'a>(&self, job: Job<'a>, input: &dyn Stack) -> Result<(Work<'a>, Observer<'a>)> {
-        let (mut work, observer) = job.check(input.shape(), self.shapes.input, self.halo)?;
+        let (mut work, observer) = job.check(input.shape(), self.shapes.input, self.halo, self.reach.as_ref())?;
         if self.needs_noise && work.noise.is_none() {
             work.noise = Some(noise_of(input, work.correction)?);
         }
@@ -210,7 +221,16 @@ impl Operation {
 
     /// Checks the shapes of a corrected input and its output.
     pub(crate) fn check(&self, input: &[usize], output: &[usize]) -> Result<()> {
-        check_stacks(input, self.shapes.input, output, self.shapes.output)
+        check_count("slices", input[0], MAX_SLICES)?;
+        let Shapes { input: [views, bins], output: [rows, columns] } = self.shapes;
+        check_shape("the input", &[input[0], views, bins], input)?;
+        check_shape("the output", &[self.outputs_of(input[0])?, rows, columns], output)
+    }
+
+    /// How many outputs so many corrected inputs give. A volume needs all of its inputs.
+    #[doc(hidden)]
+    pub fn outputs_of(&self, inputs: usize) -> Result<usize> {
+        self.reach.as_ref().map_or(Ok(inputs), |reach| reach.outputs_of(inputs))
     }
 }
 

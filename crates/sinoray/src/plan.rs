@@ -5,7 +5,7 @@ use sinoray_device::{Device, DeviceSlice, DeviceStack};
 
 use crate::{
     Backend, DeviceError, Geometry, Job, Kernel, Method, Operation, PinnedArray, PlanBuilder, Report, Result,
-    Sample, Sink, Source,
+    Sample, Sink, Source, VolumeGeometry,
 };
 
 /// Everything that reconstructing one geometry needs. Buffers grow to fit the largest call and
@@ -15,6 +15,7 @@ use crate::{
 /// an output that was passed in holds unspecified values.
 pub struct Plan {
     pub(crate) geometry: Geometry,
+    pub(crate) volume: Option<VolumeGeometry>,
     pub(crate) method: Method,
     /// What the method calls its inner loop, if it has no [`Kernel`].
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
@@ -41,7 +42,30 @@ impl Plan {
         PlanBuilder::new(geometry)
     }
 
-    /// The geometry that it was built for.
+    /// Starts a plan for a cone beam or laminography, by filtered backprojection. Its calls for stacks take all
+    /// detector rows, `rows × views × columns`, and give the volume. [`Job::slices`] reads only the rows that
+    /// those slices need.
+    ///
+    /// ```
+    /// use sinoray::phantom::{Ball, Balls};
+    /// use sinoray::{Geometry, Plan, VolumeGeometry};
+    ///
+    /// let cone = VolumeGeometry::cone(Geometry::builder(120, 48), 33, 150.0).build()?;
+    /// let scan = Balls::from_iter([Ball::new(1.0, [0.0; 3], 12.0)]).scan(&cone);
+    /// let volume = Plan::for_volume(cone).build()?.stack(&scan)?;
+    /// assert!((volume[[16, 24, 24]] - 1.0).abs() < 0.01);
+    /// # Ok::<(), sinoray::Error>(())
+    /// ```
+    pub fn for_volume(geometry: VolumeGeometry) -> PlanBuilder {
+        PlanBuilder::for_volume(geometry)
+    }
+
+    /// That of [`for_volume`](Self::for_volume).
+    pub fn volume_geometry(&self) -> Option<&VolumeGeometry> {
+        self.volume.as_ref()
+    }
+
+    /// The geometry that it was built for, or the plane of its volume.
     pub fn geometry(&self) -> &Geometry {
         &self.geometry
     }
@@ -71,7 +95,7 @@ impl Plan {
         self.operation.fallback()
     }
 
-    /// The kernel that suits a stack of this many slices, or `None` unless the method is [`Method::Fbp`]. A
+    /// The kernel that suits a stack of this many slices, or `None` unless it makes single slices by [`Method::Fbp`]. A
     /// [`Report`] says which ones ran.
     pub fn kernel(&self, slices: usize) -> Option<Kernel> {
         self.operation.engines[0].kernel(slices.clamp(1, MAX_SLICES))
@@ -113,7 +137,7 @@ impl Plan {
     pub fn stack<'a, T: Sample>(&self, sinograms: impl Into<ArrayView3<'a, T>>) -> Result<Array3<f32>> {
         let sinograms = sinograms.into();
         let [rows, columns] = self.geometry.slice_shape();
-        let shape = [sinograms.dim().0, rows, columns];
+        let shape = [self.operation.outputs_of(sinograms.dim().0)?, rows, columns];
         self.operation.check(sinograms.shape(), &shape)?;
         let mut slices = memory::zeros3(shape)?;
         self.stack_into(sinograms, &mut slices)?;

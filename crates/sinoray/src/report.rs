@@ -26,6 +26,8 @@ pub struct Report {
     pub(crate) near_dark: u64,
     /// The GPU memory that the plan held for it, in bytes; with several GPUs, the most on one.
     pub gpu_memory: u64,
+    /// The bytes that it kept in a temporary file, because the rows that a slab needs did not fit the budget.
+    pub spooled: u64,
     /// Where the time went.
     pub stages: Stages,
     /// How an iterative method fared.
@@ -56,7 +58,7 @@ impl Report {
     /// A halo's samples belong to other batches, so only the share of the batch's own slices is counted.
     pub(crate) fn without_halo(mut self, own: usize, inputs: usize) -> Self {
         for count in [&mut self.repaired, &mut self.at_dark, &mut self.near_dark] {
-            *count = (*count * own as u64).div_ceil(inputs as u64);
+            *count = (*count * own as u64).div_ceil(inputs.max(1) as u64);
         }
         self
     }
@@ -92,6 +94,7 @@ impl Report {
         self.near_dark += part.near_dark;
         self.batch = self.batch.max(part.batch);
         self.gpu_memory = self.gpu_memory.max(part.gpu_memory);
+        self.spooled = self.spooled.max(part.spooled);
         let new: Vec<_> = part.kernels.into_iter().filter(|kernel| !self.kernels.contains(kernel)).collect();
         self.kernels.extend(new);
         if let Some(convergence) = part.convergence {

@@ -7,6 +7,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::Routines;
+use super::fan::{self, Fan};
 use super::landing::{ABSCISSA_MASK, Block, FRACTION_BITS, VIEWS, tiles};
 use super::simd::Simd;
 use super::single::{LINES, Sums, Windows, add_tile};
@@ -18,9 +19,18 @@ pub fn routines() -> Option<Routines> {
         single: |block, sums| unsafe { single(block, sums) },
         // SAFETY: likewise.
         stack: |block, workspace| unsafe { stack(block, workspace) },
+        // SAFETY: likewise.
+        fan_single: |block, fan, sums| unsafe { of_fan(block, fan, sums) },
+        // SAFETY: likewise.
+        fan_stack: |block, fan, sums| unsafe { of_fan(block, fan, sums) },
         min_stack: 10,
     };
     (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(routines)
+}
+
+#[target_feature(enable = "avx2,fma")]
+fn of_fan<const LANES: usize>(block: &Block<'_>, fan: &Fan, sums: &mut fan::Sums<LANES>) {
+    fan::add_views(block, fan, sums);
 }
 
 #[target_feature(enable = "avx2,fma")]

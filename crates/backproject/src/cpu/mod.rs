@@ -2,6 +2,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod fan;
 mod landing;
 mod portable;
 mod rows;
@@ -19,6 +20,7 @@ use sinoray_core::repair::{BadSamples, Rows};
 use sinoray_core::sync::lock;
 use sinoray_core::{Cancel, Geometry, NonFinite, Ray, Result, RowWeights, Sample, memory};
 
+use self::fan::Fan;
 use self::landing::{Block, SIDE};
 use self::rows::RowLayout;
 use self::single::Sums;
@@ -30,6 +32,9 @@ use crate::Kernel;
 struct Routines {
     single: fn(&Block<'_>, &mut Sums),
     stack: fn(&Block<'_>, &mut Workspace),
+    /// The same two for a fan.
+    fan_single: fn(&Block<'_>, &Fan, &mut fan::Sums<1>),
+    fan_stack: fn(&Block<'_>, &Fan, &mut fan::Sums<SLICES>),
     /// From this many slices on, `stack` is the faster even with its other lanes empty.
     min_stack: usize,
 }
@@ -61,6 +66,7 @@ pub struct CpuBackprojector {
     routines: Routines,
     weights: RowWeights,
     rays: Vec<Ray>,
+    fan: Option<Fan>,
     clip: Option<(f32, Vec<Range<usize>>)>,
     slice_shape: [usize; 2],
     gain: f32,
@@ -74,12 +80,17 @@ impl CpuBackprojector {
     /// Plans for a geometry, with the given kernel or else the fastest that the processor has.
     pub fn new(geometry: &Geometry, kernel: Option<Kernel>) -> Result<Self> {
         let kernel = kernel.unwrap_or_else(|| Kernel::for_cpu()[0]);
-        let Some(routines) = implementation(kernel) else {
+        let Some(mut routines) = implementation(kernel) else {
             let reason =
                 if kernel.is_cuda() { "it needs a GPU" } else { "this processor lacks its instructions" };
             return kernel.unavailable(reason);
         };
+        let fan = Fan::of(geometry)?;
+        if fan.is_some() {
+            routines.min_stack = fan::MIN_STACK;
+        }
         Ok(Self {
+            fan,
             kernel,
             routines,
             weights: geometry.row_weights().clone(),
@@ -185,8 +196,10 @@ impl CpuBackprojector {
         share_out(blocks, cancel, |workspace: &mut Option<Box<Workspace>>, (block, output)| {
             let workspace = workspace.get_or_insert_with(Workspace::new);
             workspace.sums.as_flattened_mut().fill([0.0; SLICES]);
-            if self.keeps_any(&block) {
-                (self.routines.stack)(&block, workspace);
+            match &self.fan {
+                _ if !self.keeps_any(&block) => {}
+                Some(fan) => (self.routines.fan_stack)(&block, fan, &mut workspace.sums),
+                None => (self.routines.stack)(&block, workspace),
             }
             self.store(&block, output, &workspace.sums);
         })?;
@@ -195,8 +208,10 @@ impl CpuBackprojector {
         let blocks = singles.flat_map(|(first, slice)| self.blocks(rows, layout, first, slice));
         share_out(blocks, cancel, |(), (block, output)| {
             let mut sums = [[0.0; SIDE]; SIDE];
-            if self.keeps_any(&block) {
-                (self.routines.single)(&block, &mut sums);
+            match &self.fan {
+                _ if !self.keeps_any(&block) => {}
+                Some(fan) => (self.routines.fan_single)(&block, fan, bytemuck::cast_mut(&mut sums)),
+                None => (self.routines.single)(&block, &mut sums),
             }
             self.store::<1>(&block, output, bytemuck::cast_ref(&sums));
         })

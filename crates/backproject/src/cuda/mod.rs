@@ -1,5 +1,6 @@
 #![allow(unsafe_code, reason = "launches the backprojection kernels of cuda/")]
 
+mod fan;
 mod rays;
 mod variant;
 
@@ -11,6 +12,7 @@ use sinoray_device::{
     Staged, StagedLayout, Stream, TensorMap, Texture, args, embed_ptx,
 };
 
+use self::fan::CudaFan;
 pub use self::variant::{Pass, Variant};
 use crate::Kernel;
 
@@ -31,7 +33,7 @@ struct TargetArg {
     fill: f32,
 }
 
-/// `Waves` of `cuda/hopper.cu`.
+/// `Waves` of `cuda/hopper.cuh`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct WavesArg {
@@ -39,14 +41,39 @@ struct WavesArg {
     blocks: u32,
 }
 
+impl WavesArg {
+    fn enqueue_reset(stream: &Stream, staged: &Staged<'_>) -> Result<Self> {
+        let counts = staged.counters()?;
+        stream.zero(counts)?;
+        Ok(Self { counts: counts.address(), blocks: stream.device().info().multiprocessors as u32 })
+    }
+}
+
+/// The views, as the kernels of each kind of beam take them.
+enum Beam {
+    Parallel { rays: DeviceBuffer<Ray>, in_fours: Option<DeviceBuffer<Ray>>, texture: Option<Texture> },
+    Fan(CudaFan),
+}
+
+impl Beam {
+    fn parallel(device: Device, geometry: &Geometry, choices: &[&Variant]) -> Result<Self> {
+        let may_use = |kernel| choices.iter().any(|variant| variant.kernel == kernel);
+        let rays = geometry.rays();
+        let in_fours = may_use(Kernel::TensorHopper)
+            .then(|| DeviceBuffer::from_host(device, &rays::in_close_fours(&rays)))
+            .transpose()?;
+        let texture_shape = [rays.len().min(rays::MAX_VIEWS), geometry.row_weights().extended_columns];
+        let texture = may_use(Kernel::Texture).then(|| Texture::new(device, texture_shape)).transpose()?;
+        Ok(Self::Parallel { rays: DeviceBuffer::from_host(device, &rays::in_order(rays))?, in_fours, texture })
+    }
+}
+
 /// Backprojects on a GPU.
 pub struct CudaBackprojector {
     device: Device,
     choices: Vec<&'static Variant>,
     weights: RowWeights,
-    rays: DeviceBuffer<Ray>,
-    rays_in_fours: Option<DeviceBuffer<Ray>>,
-    texture: Option<Texture>,
+    beam: Beam,
     clip: DeviceClip,
     slice_shape: [usize; 2],
     gain: f32,
@@ -55,25 +82,23 @@ pub struct CudaBackprojector {
 impl CudaBackprojector {
     /// Plans for a geometry, with the given kernel or else the fastest for each number of slices.
     pub fn new(device: Device, geometry: &Geometry, kernel: Option<Kernel>) -> Result<Self> {
-        let choices = Variant::choices(&device.info().capabilities, kernel)?;
-        let may_use = |kernel| choices.iter().any(|variant| variant.kernel == kernel);
-        let weights = geometry.row_weights().clone();
-        let rays = geometry.rays();
-        let rays_in_fours = if may_use(Kernel::TensorHopper) {
-            Some(DeviceBuffer::from_host(device, &rays::in_close_fours(&rays))?)
-        } else {
-            None
+        let card = &device.info().capabilities;
+        let (choices, beam) = match geometry.fan()? {
+            Some((distance, rays)) => (
+                Variant::for_fan(card, kernel, geometry, distance)?,
+                Beam::Fan(CudaFan::new(device, geometry, distance, &rays)?),
+            ),
+            None => {
+                let choices = Variant::choices(card, kernel)?;
+                let beam = Beam::parallel(device, geometry, &choices)?;
+                (choices, beam)
+            }
         };
-        let texture_shape = [rays.len().min(rays::MAX_VIEWS), weights.extended_columns];
-        let texture =
-            if may_use(Kernel::Texture) { Some(Texture::new(device, texture_shape)?) } else { None };
         Ok(Self {
             device,
-            rays_in_fours,
-            texture,
-            rays: DeviceBuffer::from_host(device, &rays::in_order(rays))?,
+            beam,
             choices,
-            weights,
+            weights: geometry.row_weights().clone(),
             clip: DeviceClip::new(device, geometry)?,
             slice_shape: geometry.slice_shape(),
             gain: geometry.gain(),
@@ -190,28 +215,32 @@ impl CudaBackprojector {
         self.check(variant, staged, output)?;
         let [slices, views, columns] = staged.shape();
         let [height, width] = self.slice_shape;
-        let table = match &self.rays_in_fours {
-            Some(fours) if variant.kernel == Kernel::TensorHopper => fours.as_slice(),
-            _ => self.rays.as_slice(),
-        };
         let function = self.load(variant)?;
         let rows = staged.arg();
         let blocks = width.div_ceil(variant.block[0]) * height.div_ceil(variant.block[1]);
         let launch = |deep| Launch { grid: [blocks, deep, 1], threads: variant.threads };
+        let target = TargetArg {
+            data: output.address(),
+            spans: self.clip.spans(self.device, self.slice_shape[0])?,
+            unscale: rows.unscale,
+            slices: slices as i32,
+            rows: height as i32,
+            columns: width as i32,
+            accumulate: 0,
+            gain: self.gain,
+            fill: self.clip.fill,
+        };
+        let (table, texture) = match &self.beam {
+            // SAFETY: the variant, the rows and the output were checked above.
+            Beam::Fan(fan) => return unsafe { fan.enqueue(stream, variant.kernel, function, launch(1), staged, target) },
+            Beam::Parallel { in_fours: Some(fours), .. } if variant.kernel == Kernel::TensorHopper => (fours, &None),
+            Beam::Parallel { rays, texture, .. } => (rays, texture),
+        };
+        let table = table.as_slice();
         for part in rays::launches(table.len()) {
             let rays = table.slice(part.clone())?.address();
             let count = part.len() as i32;
-            let target = TargetArg {
-                data: output.address(),
-                spans: self.clip.spans(self.device, self.slice_shape[0])?,
-                unscale: rows.unscale,
-                slices: slices as i32,
-                rows: height as i32,
-                columns: width as i32,
-                accumulate: i32::from(part.start > 0),
-                gain: self.gain,
-                fill: self.clip.fill,
-            };
+            let target = TargetArg { accumulate: i32::from(part.start > 0), ..target };
             // SAFETY: the arguments follow each kernel's source. The rays name rows of `staged`, the
             // kernels check bins against `columns` and pixels against `target`, and the output's size
             // was checked above.
@@ -219,7 +248,7 @@ impl CudaBackprojector {
                 match variant.kernel {
                     Kernel::Texture => {
                         // The texture holds one sinogram, so each slice has a launch of its own.
-                        let texture = self.texture.as_ref().expect("`new` made one for this kernel");
+                        let texture = texture.as_ref().expect("`new` made one for this kernel");
                         let samples = staged.memory().cast::<f32>()?;
                         let unpadded = part.start..part.end.min(views);
                         let count = unpadded.len() as i32;
@@ -243,10 +272,7 @@ impl CudaBackprojector {
                     )?,
                     Kernel::TensorHopper => {
                         let windows = TensorMap::windows(staged, variant.window)?;
-                        let counts = staged.counters()?;
-                        let blocks = self.device.info().multiprocessors as u32;
-                        let waves = WavesArg { counts: counts.address(), blocks };
-                        stream.zero(counts)?;
+                        let waves = WavesArg::enqueue_reset(stream, staged)?;
                         stream.launch(function, launch(1), args![windows, rays, count, target, waves])?;
                     }
                     Kernel::Shared => stream.launch(
@@ -270,7 +296,7 @@ impl CudaBackprojector {
         check_shape("the staged rows", &self.weights.output_shape(), &[views, columns])?;
         output.check(self.device, "pixels in the output", slices * height * width)?;
         self.device.check_owns(staged.memory().device())?;
-        let is_planned = self.choices.iter().any(|choice| choice.kernel == variant.kernel);
+        let is_planned = self.choices.iter().any(|choice| choice.ptx.name == variant.ptx.name);
         if staged.layout() != variant.layout() || !is_planned {
             let expected = format!("made for {}", variant.kernel);
             return Err(Error::invalid("the staged rows", expected, format!("{:?}", staged.layout())));

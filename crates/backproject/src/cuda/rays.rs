@@ -5,7 +5,7 @@ use std::ops::Range;
 use sinoray_core::Ray;
 
 /// The kernels take views in groups of this many.
-const GROUP: usize = 8;
+pub const GROUP: usize = 8;
 
 /// Tensor cores round their sums towards zero, by about 2e-8 of the value for each view, so a
 /// launch takes no more views than this and launches add up in ordinary f32. It also keeps

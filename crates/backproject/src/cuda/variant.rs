@@ -1,6 +1,6 @@
 //! The compiled forms of the GPU kernels, and how a stack is shared out among them.
 
-use sinoray_core::Result;
+use sinoray_core::{Geometry, Result};
 use sinoray_device::{Capabilities, Ptx, StagedLayout, embed_ptx};
 
 use crate::Kernel;
@@ -78,6 +78,16 @@ pub(super) static VARIANTS: [Variant; 8] = [
     hopper(128, 30.0, embed_ptx!("hopper128"), [16, 16], 24),
 ];
 
+pub(super) static FAN_VARIANTS: [Variant; 5] = [
+    planar(Kernel::Shared, 2.5, embed_ptx!("fan"), 16, 256),
+    Variant { window: 80, staged_views: 8, ..tensor(16, 30.0, embed_ptx!("fan_tensor16"), 0) },
+    Variant { window: 80, staged_views: 8, ..tensor(64, 55.0, embed_ptx!("fan_tensor64"), 0) },
+    hopper(64, 30.0, embed_ptx!("fan_hopper64"), [16, 16], 48),
+    Variant { staged_views: 16, ..hopper(128, 40.0, embed_ptx!("fan_hopper128"), [16, 16], 48) },
+];
+/// The windows of a fan's tensor kernels hold a block that is magnified this much.
+const MAX_MAGNIFICATION: f64 = 2.0;
+
 fn why_unavailable(kernel: Kernel, card: &Capabilities) -> String {
     let (major, minor) = card.compute;
     match kernel {
@@ -94,12 +104,34 @@ fn why_unavailable(kernel: Kernel, card: &Capabilities) -> String {
 impl Variant {
     /// The variants of `kernel` that a card runs, or without one, all that are worth choosing.
     pub fn choices(card: &Capabilities, kernel: Option<Kernel>) -> Result<Vec<&'static Self>> {
+        Self::among(&VARIANTS, card, kernel)
+    }
+
+    /// The same for a fan whose source is at this distance.
+    pub(super) fn for_fan(
+        card: &Capabilities,
+        kernel: Option<Kernel>,
+        geometry: &Geometry,
+        distance: f64,
+    ) -> Result<Vec<&'static Self>> {
+        let is_narrow = distance <= MAX_MAGNIFICATION * (distance - geometry.reach(32));
+        match kernel {
+            Some(kernel @ Kernel::Texture) => kernel.unavailable("it takes only parallel rays"),
+            Some(kernel @ (Kernel::Tensor | Kernel::TensorHopper)) if !is_narrow => {
+                kernel.unavailable("the source is so near that it magnifies some pixels more than twice")
+            }
+            None if !is_narrow => Self::among(&FAN_VARIANTS, card, Some(Kernel::Shared)),
+            _ => Self::among(&FAN_VARIANTS, card, kernel),
+        }
+    }
+
+    fn among(all: &'static [Self], card: &Capabilities, kernel: Option<Kernel>) -> Result<Vec<&'static Self>> {
         let is_wanted = |variant: &&Self| match kernel {
             Some(kernel) => variant.kernel == kernel,
             None => variant.kernel != Kernel::Texture,
         };
         let choices: Vec<_> =
-            VARIANTS.iter().filter(is_wanted).filter(|variant| variant.runs_on(card)).collect();
+            all.iter().filter(is_wanted).filter(|variant| variant.runs_on(card)).collect();
         match kernel {
             Some(kernel) if choices.is_empty() => kernel.unavailable(why_unavailable(kernel, card)),
             _ => Ok(choices),

@@ -1,9 +1,25 @@
 use std::f64::consts::{PI, TAU};
 use std::ops::Range;
 
-use super::{Circle, Compat, Geometry, RowWeights, even_angles, view_weights};
-use crate::limits::{MAX_COLUMNS, MAX_OFFSET, MAX_SLICE_SIDE, MAX_VIEWS, check_count};
+use super::redundancy::{self, Fan};
+use super::volume_builder::LEAST_DEPTH;
+use super::{Circle, Compat, Geometry, RowWeights, even_angles, to_farthest_corner, view_weights};
+use crate::limits::{MAX_COLUMNS, MAX_OFFSET, MAX_SLICE_SIDE, MAX_SOURCE_DISTANCE, MAX_VIEWS, check_count, within};
 use crate::{Error, Result};
+
+/// How the rays of a view run. All but the first two belong to a volume.
+#[derive(Clone, Debug, Default)]
+pub(super) enum Rays {
+    #[default]
+    Parallel,
+    /// From a source at this distance.
+    Fan(f64),
+    Cone(f64),
+    /// A cone that is given view by view.
+    Given(Vec<Fan>),
+    /// Parallel, at so many radians to the slices.
+    Inclined(f64),
+}
 
 /// Collects the parts of a [`Geometry`]. Nothing is checked before [`build`](Self::build).
 #[derive(Clone, Debug, Default)]
@@ -15,6 +31,7 @@ pub struct GeometryBuilder {
     center: Option<f64>,
     shifts: Option<Vec<f64>>,
     half_tomo: bool,
+    rays: Rays,
     compat: Compat,
     slice_shape: Option<[usize; 2]>,
     region: Option<[Range<usize>; 2]>,
@@ -30,7 +47,7 @@ impl GeometryBuilder {
     }
 
     /// One angle for each view, in radians and in any order. The default is a half turn without
-    /// its end point, or for half-tomo a full turn with it.
+    /// its end point, for a beam that is not parallel a full turn, and for half-tomo a full turn with its end.
     pub fn angles(self, radians: impl IntoIterator<Item = f64>) -> Self {
         // Taking one too many lets `build` refuse an endless iterator, which would otherwise fill the memory.
         Self { angles: Some(radians.into_iter().take(MAX_VIEWS + 1).collect()), ..self }
@@ -55,6 +72,21 @@ impl GeometryBuilder {
     /// Marks a full turn with the axis near either edge. It needs a centre, and widens the slice.
     pub fn half_tomo(self, half_tomo: bool) -> Self {
         Self { half_tomo, ..self }
+    }
+
+    /// Makes each view a fan onto a flat detector, from a source at `s = x·sin θ + y·cos θ` of so many pixels.
+    /// A pixel then lands `distance / (distance − s)` times as far from the centre. Less than a full turn gets
+    /// Parker's weights.
+    pub fn source_distance(self, pixels: f64) -> Self {
+        self.rays(Rays::Fan(pixels))
+    }
+
+    pub(super) fn rays(self, rays: Rays) -> Self {
+        Self { rays, ..self }
+    }
+
+    pub(super) fn sinogram_shape(&self) -> [usize; 2] {
+        [self.views, self.columns]
     }
 
     /// Chooses whose defaults apply, to the filter too.
@@ -99,7 +131,11 @@ impl GeometryBuilder {
         let nabu = self.compat.is_nabu();
         check_count("views", views, MAX_VIEWS)?;
         check_count("detector columns", columns, MAX_COLUMNS)?;
-        let period = if half_tomo { TAU } else { PI };
+        let is_parallel = matches!(self.rays, Rays::Parallel);
+        if nabu && !is_parallel {
+            return Err(Error::invalid("the beam of nabu's Backprojector", "parallel", "not"));
+        }
+        let period = if half_tomo || !is_parallel { TAU } else { PI };
         let angles = self.angles.take().unwrap_or_else(|| even_angles(views, period, half_tomo));
         check_each("angles", "angle", &angles, views, 1e12)?;
         let shifts = self.shifts.take().unwrap_or_else(|| vec![0.0; views]);
@@ -123,13 +159,39 @@ impl GeometryBuilder {
             crate::limits::check_pixel_size(size)?;
         }
 
-        let coverage = view_weights::by_coverage(&angles, period);
+        let axes: Vec<f64> = shifts.iter().map(|shift| center + shift).collect();
+        let fans = self.fans(&axes)?;
+        let half_angle = |fan: &Fan| self.covered(fan.half_angles(columns));
+        let narrowest = fans.iter().map(half_angle).fold(f64::MAX, f64::min);
+        let (coverage, short_scan, needed_arc) = match self.rays {
+            Rays::Inclined(inclination) if inclination != 0.0 && half_tomo => {
+                return Err(Error::invalid("a laminography scan", "centred, since opposite views differ", "half-tomo"));
+            }
+            Rays::Inclined(inclination) if inclination != 0.0 => {
+                (redundancy::of_inclined(&angles, inclination), None, TAU)
+            }
+            _ if half_tomo => (view_weights::by_coverage(&angles, TAU), None, TAU),
+            _ if fans.is_empty() => (view_weights::by_coverage(&angles, PI), None, PI),
+            _ => {
+                let (coverage, short_scan) = redundancy::of_fans(&angles, narrowest);
+                (coverage, short_scan, PI + 2.0 * narrowest)
+            }
+        };
         let by_view =
             if nabu { vec![view_weights::nabu(&angles, half_tomo); views] } else { coverage.weights };
         let largest = by_view.iter().copied().fold(0.0, f64::max);
         let mut weights = RowWeights::unit(views, columns)?;
         weights.views = by_view.iter().map(|weight| (weight / largest) as f32).collect();
-        let axes: Vec<f64> = shifts.iter().map(|shift| center + shift).collect();
+        // In a cone, the cosine depends on the row too, and is applied with it.
+        let has_cosine = matches!(self.rays, Rays::Fan(_));
+        if has_cosine || short_scan.is_some() {
+            let differs_by_view = short_scan.is_some() || shifts.iter().any(|&shift| shift != 0.0);
+            weights.weigh_samples(differs_by_view, |view, column| {
+                let gamma = fans[view].angle(column as f64);
+                let cosine = if has_cosine { gamma.cos() } else { 1.0 };
+                cosine * short_scan.map_or(1.0, |scan| scan.weight(angles[view], gamma))
+            })?;
+        }
         // Half-tomo sees this many columns from both sides.
         let overlap = (2.0 * center.min((columns - 1) as f64 - center)).trunc();
         if half_tomo && nabu {
@@ -140,13 +202,15 @@ impl GeometryBuilder {
 
         let side = if half_tomo { (2.0 * columns as f64 - overlap) as usize } else { columns };
         let (slice_shape, corner) = self.grid(side, center)?;
-        let covered_radius = self.covered_radius(&axes);
+        self.check_source(slice_shape, corner)?;
+        let covered_radius = self.covered_radius(&axes, &fans);
         let circle = self.fill.map(|fill| self.circle(fill, slice_shape, corner, covered_radius));
         Ok(Geometry {
             angles,
             shifts,
             center,
             half_tomo,
+            rays: self.rays,
             compat: self.compat,
             slice_shape,
             corner,
@@ -158,6 +222,7 @@ impl GeometryBuilder {
             scale: largest * scale,
             pixel_size_cm: self.pixel_size_cm,
             wedges: coverage.wedges,
+            needed_arc,
             shares_near_repeats: coverage.shares_near_repeats && !nabu,
         })
     }
@@ -171,14 +236,39 @@ impl GeometryBuilder {
         Circle { middle: corner.map(|at| -at), radius, fill }
     }
 
-    /// That of the largest circle that every view covers, given the axis in each.
-    fn covered_radius(&self, axes: &[f64]) -> f64 {
-        let reach = |axis: &f64| {
-            let left = axis + 0.5;
-            let right = self.columns as f64 - 0.5 - axis;
-            if self.half_tomo { left.max(right) } else { left.min(right) }
-        };
-        axes.iter().map(reach).fold(f64::MAX, f64::min)
+    /// That of each view, given the axis in each. Parallel rays have none.
+    fn fans(&self, axes: &[f64]) -> Result<Vec<Fan>> {
+        match self.rays {
+            Rays::Parallel | Rays::Inclined(_) => Ok(Vec::new()),
+            Rays::Given(ref fans) => Ok(fans.clone()),
+            Rays::Fan(distance) | Rays::Cone(distance) => {
+                within("the source's distance in pixels", distance, 1.0..=MAX_SOURCE_DISTANCE)?;
+                Ok(axes.iter().map(|&axis| Fan::about(axis, distance)).collect())
+            }
+        }
+    }
+
+    fn check_source(&self, slice_shape: [usize; 2], corner: [f64; 2]) -> Result<()> {
+        let (Rays::Fan(distance) | Rays::Cone(distance)) = self.rays else { return Ok(()) };
+        let least = (to_farthest_corner(slice_shape, corner) / (1.0 - LEAST_DEPTH)).ceil();
+        if distance >= least {
+            return Ok(());
+        }
+        let expected = format!("at least {least} pixels, to lie beyond the corners of a slice");
+        Err(Error::invalid("the source's distance", expected, format!("{distance:.1}")))
+    }
+
+    /// Of the reach to both edges of the detector, the one within which a turn sees everything.
+    fn covered(&self, [left, right]: [f64; 2]) -> f64 {
+        if self.half_tomo { left.max(right) } else { left.min(right) }
+    }
+
+    /// That of the largest circle that every view covers, given the axis and any fan in each.
+    fn covered_radius(&self, axes: &[f64], fans: &[Fan]) -> f64 {
+        let of_axis = |axis: &f64| self.covered([axis + 0.5, self.columns as f64 - 0.5 - axis]);
+        let of_fan = |fan: &Fan| fan.distance * self.covered(fan.half_angles(self.columns)).sin();
+        let least = fans.iter().map(of_fan).reduce(f64::min);
+        least.unwrap_or_else(|| axes.iter().map(of_axis).fold(f64::MAX, f64::min))
     }
 
     /// The output's rows and columns, and the x and y of its first pixel.
@@ -215,7 +305,7 @@ impl GeometryBuilder {
     }
 }
 
-fn check_within(what: impl std::fmt::Display, value: f64, limit: f64) -> Result<()> {
+pub(super) fn check_within(what: impl std::fmt::Display, value: f64, limit: f64) -> Result<()> {
     if value.abs() <= limit {
         Ok(())
     } else {

@@ -42,6 +42,7 @@ impl Geometry {
     /// axis that is `extension` times as wide as the field of view. Unless it is extended, FBP on it is 0 beyond the
     /// circle that every view covers.
     pub fn for_solver(&self, extension: f64) -> Result<SolverGrid> {
+        self.check_parallel("an iterative method")?;
         let reach = (extension * self.field_of_view as f64 - 1.0) / 2.0;
         let pixels_in = |length: f64| (length - 1e-6).ceil().max(0.0) as usize;
         let [x, y] = self.corner;

@@ -3,8 +3,12 @@
 mod builder;
 mod derived;
 mod near_repeats;
+mod redundancy;
 mod row_weights;
+mod view;
 mod view_weights;
+mod volume;
+mod volume_builder;
 
 use std::ops::Range;
 
@@ -13,9 +17,13 @@ use bytemuck::{Pod, Zeroable};
 pub use builder::GeometryBuilder;
 pub use derived::SolverGrid;
 pub use row_weights::{Blend, RowWeights};
+pub use view::{View, ViewMatrix};
 pub use view_weights::Wedge;
+pub use volume::VolumeGeometry;
+pub use volume_builder::VolumeBuilder;
 
-use crate::{named_enum, padded_length};
+use self::builder::Rays;
+use crate::{Error, Result, named_enum, padded_length};
 
 named_enum! {
     /// Whose defaults apply. `docs/conventions.md` lists the differences.
@@ -55,6 +63,12 @@ pub fn even_angles(views: usize, range: f64, endpoint: bool) -> Vec<f64> {
     (0..views).map(|view| range * view as f64 / steps as f64).collect()
 }
 
+/// From the axis, in a slice whose first pixel is at this x and y.
+fn to_farthest_corner([rows, columns]: [usize; 2], [left, top]: [f64; 2]) -> f64 {
+    let farthest = |first: f64, count: usize| first.abs().max((first + (count - 1) as f64).abs());
+    farthest(left, columns).hypot(farthest(top, rows))
+}
+
 /// One view in fixed point: pixel `(x, y)` lands on bin `origin + x·dx + y·dy` of the extended
 /// row. `cuda/backproject.cuh` has the same fields.
 #[doc(hidden)]
@@ -84,6 +98,15 @@ impl Ray {
     }
 }
 
+/// One view of a fan: a pixel lands on bin `axis + t / (1 − s / source_distance)` of the extended row.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct FanRay {
+    pub cos: f64,
+    pub sin: f64,
+    pub axis: f64,
+}
+
 /// The circle outside which pixels are filled.
 #[derive(Clone, Copy, Debug)]
 struct Circle {
@@ -96,13 +119,15 @@ struct Circle {
 /// A checked description of a scan and of the slices wanted from it.
 ///
 /// A sinogram is `views × columns`. Pixel `(x, y)`, counted from the axis with `x` along a row
-/// and `y` down the rows, lands on detector column `center + x·cos θ − y·sin θ`.
+/// and `y` down the rows, lands on detector column `center + x·cos θ − y·sin θ`, unless the rays
+/// form a [fan](GeometryBuilder::source_distance).
 #[derive(Clone, Debug)]
 pub struct Geometry {
     angles: Vec<f64>,
     shifts: Vec<f64>,
     center: f64,
     half_tomo: bool,
+    rays: Rays,
     compat: Compat,
     slice_shape: [usize; 2],
     /// Where pixel (0, 0) lies from the axis, as x and y.
@@ -117,6 +142,8 @@ pub struct Geometry {
     scale: f64,
     pixel_size_cm: Option<f64>,
     wedges: Vec<Wedge>,
+    /// The arc that leaves none.
+    needed_arc: f64,
     shares_near_repeats: bool,
 }
 
@@ -154,6 +181,14 @@ impl Geometry {
     /// Whether the scan is a full turn with the axis near one edge.
     pub fn is_half_tomo(&self) -> bool {
         self.half_tomo
+    }
+
+    /// From the source to the axis, in pixels, if the rays spread from a circling source.
+    pub fn source_distance(&self) -> Option<f64> {
+        match self.rays {
+            Rays::Fan(distance) | Rays::Cone(distance) => Some(distance),
+            Rays::Parallel | Rays::Given(_) | Rays::Inclined(_) => None,
+        }
     }
 
     /// Whose defaults apply.
@@ -203,6 +238,48 @@ impl Geometry {
 
     pub fn without_pixel_size(self) -> Self {
         Self { pixel_size_cm: None, ..self }
+    }
+
+    /// The arc that a complete scan covers, in radians.
+    pub fn needed_arc(&self) -> f64 {
+        self.needed_arc
+    }
+
+    /// Where pixel (0, 0) lies from the axis, as x and y.
+    pub fn corner(&self) -> [f64; 2] {
+        self.corner
+    }
+
+    pub fn is_parallel(&self) -> bool {
+        matches!(self.rays, Rays::Parallel)
+    }
+
+    /// Refuses rays that are not parallel, for work that assumes so.
+    pub fn check_parallel(&self, work: &str) -> Result<()> {
+        if self.is_parallel() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the beam for {work}"), "parallel", "a fan, a cone or inclined"))
+    }
+
+    /// The source's distance and each view, if each slice has a fan of its own. The plane of a
+    /// [`VolumeGeometry`] is refused, since it cannot be used by itself.
+    pub fn fan(&self) -> Result<Option<(f64, Vec<FanRay>)>> {
+        let ray = |(angle, shift): (&f64, &f64)| {
+            let (sin, cos) = angle.sin_cos();
+            FanRay { cos, sin, axis: self.center + shift + self.weights.extension as f64 }
+        };
+        match self.rays {
+            Rays::Parallel => Ok(None),
+            Rays::Fan(distance) => Ok(Some((distance, self.angles.iter().zip(&self.shifts).map(ray).collect()))),
+            _ => Err(Error::invalid("the geometry of single slices", "their own", "the plane of a volume")),
+        }
+    }
+
+    /// How far from the axis the pixels reach that are not clipped, given that blocks of this side are made whole.
+    pub fn reach(&self, block_side: usize) -> f64 {
+        let to_corner = to_farthest_corner(self.slice_shape, self.corner);
+        self.circle.map_or(to_corner, |circle| to_corner.min(circle.radius)) + 1.5 * block_side as f64
     }
 
     pub fn rays(&self) -> Vec<Ray> {

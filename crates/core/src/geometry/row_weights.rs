@@ -1,5 +1,9 @@
+use std::sync::Arc;
+
+use ndarray::{Array2, Axis, Zip};
+
 use crate::limits::{MAX_COLUMNS, MAX_VIEWS, check_count};
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 
 /// The smooth half-tomo weight: 0 on the detector's near edge, 1 as far beyond the axis, and
 /// summing to 1 over opposite rays. It is a quintic, because the jump in curvature at the ends of a
@@ -25,6 +29,8 @@ pub struct RowWeights {
     /// The zeros that this puts before the detector's first column.
     pub extension: usize,
     pub blend: Option<Blend>,
+    /// A factor for each detector column before filtering: in one row for all views, or in a row for each.
+    pub by_sample: Option<Arc<Array2<f32>>>,
     /// A factor for each column. These and the views' weights are applied after filtering.
     pub by_column: Option<Vec<f32>>,
     pub views: Vec<f32>,
@@ -44,6 +50,7 @@ impl RowWeights {
             extended_columns: columns,
             extension: 0,
             blend: None,
+            by_sample: None,
             by_column: None,
             views: vec![1.0; views],
         }
@@ -64,6 +71,11 @@ impl RowWeights {
 
     /// Weights an extended row whose detector part has been read, and zeroes the rest.
     pub fn apply_before(&self, view: usize, row: &mut [f32]) {
+        if let Some(factors) = &self.by_sample {
+            for (value, factor) in row[self.detector()].iter_mut().zip(factors.row(view % factors.nrows())) {
+                *value *= factor;
+            }
+        }
         let Some(Blend { axes, slope }) = &self.blend else { return };
         row[..self.extension].fill(0.0);
         row[self.detector().end..].fill(0.0);
@@ -89,6 +101,19 @@ impl RowWeights {
                 }
             }
         }
+    }
+
+    /// `factor` takes a view and a column.
+    pub(super) fn weigh_samples(
+        &mut self,
+        differs_by_view: bool,
+        factor: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Result<()> {
+        let rows = if differs_by_view { self.views.len() } else { 1 };
+        let mut factors = memory::zeros3([1, rows, self.columns])?.remove_axis(Axis(0));
+        Zip::indexed(&mut factors).par_for_each(|(view, column), value| *value = factor(view, column) as f32);
+        self.by_sample = Some(Arc::new(factors));
+        Ok(())
     }
 
     pub(super) fn blend_before_filtering(&mut self, center: f64, axes: &[f64]) -> Result<()> {

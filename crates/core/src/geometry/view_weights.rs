@@ -12,7 +12,8 @@ const MIN_WEDGE: f64 = 2.0 * PI / 180.0;
 /// Near repeats whose weights are within this share of their mean keep them. That adds 0.5% of noise at most.
 const EVEN_ENOUGH: f64 = 0.1;
 
-/// A range of directions without views, in radians, folded into a half turn (a full turn for half-tomo).
+/// A range of directions without views, in radians, folded into a half turn (a full turn for half-tomo,
+/// a beam that spreads, and laminography).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Wedge {
@@ -27,6 +28,13 @@ pub(super) struct Coverage {
     pub wedges: Vec<Wedge>,
     /// Whether any views share a weight although their directions differ.
     pub shares_near_repeats: bool,
+}
+
+impl Coverage {
+    pub fn scaled(mut self, factor: f64) -> Self {
+        self.weights.iter_mut().for_each(|weight| *weight *= factor);
+        self
+    }
 }
 
 /// Each direction gets half the gap to either neighbour, and its views share that equally. So do the views

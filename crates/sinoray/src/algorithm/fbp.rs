@@ -129,7 +129,7 @@ impl GpuWorker for OnGpu {
         let [views, columns] = self.filter.size.shape;
         let staged = Staged::new(batch.scratch, variant.layout(), [batch.slices, views, columns])?;
         let backproject = |_: &_| self.backprojector.enqueue(stream, variant, &staged, batch.output);
-        self.filter.run(stream, &batch, &staged, report, backproject)
+        self.filter.run(stream, (batch.input, batch.first), &staged, report, backproject)
     }
 }
 

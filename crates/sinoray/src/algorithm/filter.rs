@@ -19,7 +19,7 @@ pub(crate) struct FilterRows<'a> {
 
 impl FilterRows<'_> {
     fn size(&self) -> FilterSize {
-        FilterSize { shape: self.shape, fft_length: padded_length(self.shape[1]) }
+        FilterSize { shape: self.shape, fft_length: padded_length(self.shape[1]), weight_bytes: 0 }
     }
 }
 
@@ -89,7 +89,7 @@ impl GpuWorker for OnGpu {
     fn run(&mut self, stream: &Stream, batch: GpuBatch<'_>, report: &mut Report) -> Result<()> {
         let [views, columns] = self.0.size.shape;
         let output = Staged::new(batch.output.cast()?, StagedLayout::Planar, [batch.slices, views, columns])?;
-        self.0.run(stream, &batch, &output, report, |_| Ok(()))
+        self.0.run(stream, (batch.input, batch.first), &output, report, |_| Ok(()))
     }
 }
 

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use ndarray::ArrayViewMut3;
-use sinoray_device::{Device, Event, PeakScan, RowFft, Staged, Stream};
+use sinoray_core::repair::Rows;
+use sinoray_device::{Device, DeviceStack, Event, PeakScan, RowFft, Staged, Stream};
 use sinoray_filter::{CpuFilter, CudaFilter};
 
 use super::Settings;
 use crate::engine::schedule::Schedule;
-use crate::engine::{CpuBatch, GpuBatch, stack_in};
+use crate::engine::{CpuBatch, stack_in};
 use crate::report::timed;
 use crate::{Geometry, NonFinite, Report, Result};
 
@@ -21,11 +22,15 @@ pub(super) struct FilterSize {
     /// Views and columns of a filtered sinogram.
     pub shape: [usize; 2],
     pub fft_length: usize,
+    /// Of a table with a weight for each sample.
+    pub weight_bytes: usize,
 }
 
 impl FilterSize {
     pub fn of(geometry: &Geometry) -> Self {
-        Self { shape: geometry.row_weights().output_shape(), fft_length: geometry.padded_length() }
+        let weights = geometry.row_weights();
+        let weight_bytes = weights.by_sample.as_ref().map_or(0, |factors| 4 * factors.len());
+        Self { shape: weights.output_shape(), fft_length: geometry.padded_length(), weight_bytes }
     }
 
     /// The samples in so many filtered sinograms.
@@ -35,7 +40,7 @@ impl FilterSize {
 
     /// The weights, the response, the FFT's tables and a backprojector's rays, rounded well up.
     pub fn table_bytes(&self) -> usize {
-        80 * self.shape[0] + 12 * self.fft_length + RowFft::table_bytes(self.fft_length) + (16 << 10)
+        self.weight_bytes + 80 * self.shape[0] + 12 * self.fft_length + RowFft::table_bytes(self.fft_length) + (16 << 10)
     }
 
     pub fn chunk_rows(&self, slices: usize, chunk_bytes: usize) -> usize {
@@ -82,9 +87,14 @@ impl CpuFilterStage {
         into: ArrayViewMut3<'_, f32>,
         report: &mut Report,
     ) -> Result<()> {
-        let bad_samples = timed(&mut report.stages.filter, || self.filter.apply_rows(&*batch.input(), into))?;
+        self.run_rows(&*batch.input(), batch.first, into, report)
+    }
+
+    /// `first` is the number of the first slice, for errors.
+    pub fn run_rows(&self, rows: &dyn Rows, first: usize, into: ArrayViewMut3<'_, f32>, report: &mut Report) -> Result<()> {
+        let bad_samples = timed(&mut report.stages.filter, || self.filter.apply_rows(rows, into))?;
         report.repaired +=
-            bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(batch.first))?;
+            bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(first))?;
         Ok(())
     }
 }
@@ -131,16 +141,17 @@ impl GpuFilterStage {
     }
 
     /// Queues the filtering of a batch into `staged`, has `backproject` queue what follows, and waits for both.
+    /// The input comes with the number of its first slice, for errors.
     pub fn run(
         &mut self,
         stream: &Stream,
-        batch: &GpuBatch<'_>,
+        (input, first): (DeviceStack<'_>, usize),
         staged: &Staged<'_>,
         report: &mut Report,
         backproject: impl FnOnce(&PeakScan) -> Result<()>,
     ) -> Result<()> {
         stream.record(&mut self.started)?;
-        self.filter.enqueue(stream, batch.input, &mut self.peak_scan, staged)?;
+        self.filter.enqueue(stream, input, &mut self.peak_scan, staged)?;
         stream.record(&mut self.filtered)?;
         backproject(&self.peak_scan)?;
         stream.record(&mut self.finished)?;
@@ -150,7 +161,7 @@ impl GpuFilterStage {
         report.stages.backproject += self.finished.since(&self.filtered)?;
         let bad_samples = self.peak_scan.bad_samples(stream)?;
         report.repaired +=
-            bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(batch.first))?;
+            bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(first))?;
         Ok(())
     }
 }

@@ -132,7 +132,7 @@ impl GpuWorker for OnGpu {
         let staged = Staged::new(batch.scratch, StagedLayout::Planar, [batch.slices, views, columns])?;
         let rows = batch.scratch.slice(0..4 * self.filter.size.floats(batch.slices))?.cast()?;
         let grid = |peak_scan: &_| self.fourier.enqueue(stream, rows, peak_scan, batch.output);
-        self.filter.run(stream, &batch, &staged, report, grid)
+        self.filter.run(stream, (batch.input, batch.first), &staged, report, grid)
     }
 }
 

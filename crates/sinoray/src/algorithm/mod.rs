@@ -10,6 +10,7 @@ mod iterative;
 mod project;
 #[cfg(test)]
 mod tests;
+mod volume;
 
 use sinoray_core::named_enum;
 
@@ -20,11 +21,12 @@ pub(crate) use self::iterative::Iterating;
 #[cfg(feature = "files")]
 pub(crate) use self::iterative::Solver;
 pub(crate) use self::project::Project;
+pub(crate) use self::volume::{BackprojectVolume, ProjectRays};
 use crate::engine::Algorithm;
 use crate::{Filter, Geometry, Kernel, NonFinite, Result};
 
 named_enum! {
-    /// How sinograms become slices. All take every geometry and have one scale. The iterative ones use no filter.
+    /// How sinograms become slices. All have one scale, and only [`Fbp`](Self::Fbp) takes rays that are not parallel. The iterative ones use no filter.
     #[derive(Default)]
     pub enum Method as "the method" {
         /// Direct backprojection, whose time grows with the cube of the width.
@@ -60,6 +62,9 @@ impl Method {
         geometry: &'a Geometry,
         settings: &'a Settings,
     ) -> Result<Box<dyn Algorithm + 'a>> {
+        if self != Self::Fbp {
+            geometry.check_parallel(&format!("the method {self}"))?;
+        }
         Ok(match self {
             Self::Fbp => Box::new(fbp::Fbp::new(geometry, settings)),
             Self::Fourier => Box::new(fourier::Fourier::new(geometry, settings)),

@@ -6,8 +6,9 @@ use ndarray::ArrayViewMut3;
 use sinoray_core::repair::Rows;
 use sinoray_device::{Device, DeviceSlice, DeviceStack, Stream};
 
+use super::Spool;
 use super::schedule::{Costs, Schedule};
-use crate::stream::rows_in;
+use crate::stream::{Gathering, Reach, Step, Work, rows_in};
 use crate::{Cancel, Kernel, Layout, Noise, Report, Result, SampleType};
 
 /// The rows and columns of one input and one output: a sinogram and a slice, or the reverse.
@@ -49,6 +50,12 @@ pub(crate) trait Algorithm {
         0
     }
 
+    /// The inputs that each output needs, if it gathers them from batch to batch. Its workers then get
+    /// [`Gathered`], and keep their scratch memory throughout a job.
+    fn reach(&self) -> Option<Reach> {
+        None
+    }
+
     /// Whether its batches must be told the input's noise.
     fn needs_noise(&self) -> bool {
         false
@@ -82,6 +89,11 @@ pub(crate) trait CpuWorker: Send + Sync {
 
     fn scratch_floats(&self, slices: usize) -> usize;
 
+    /// What takes the place of that, for an algorithm with a reach.
+    fn gathering_floats(&self, _gathering: &Gathering) -> usize {
+        0
+    }
+
     /// What each thread allocates for itself, if that is worth counting.
     fn thread_bytes(&self, _slices: usize) -> usize {
         0
@@ -96,6 +108,32 @@ pub(crate) trait CpuWorker: Send + Sync {
     fn run<'a>(&self, batch: CpuBatch<'a>, scratch: &mut [f32], report: &mut Report) -> Result<&'a [f32]>;
 }
 
+/// Where a job that gathers its inputs stands. Inputs and outputs count as the algorithm's reach does.
+#[derive(Clone)]
+pub(crate) struct Gathered<'a> {
+    pub gathering: Gathering,
+    /// The batch's inputs, to be kept.
+    pub inputs: Range<usize>,
+    /// The outputs to be made then, and all inputs that they need.
+    pub outputs: Range<usize>,
+    pub needed: Range<usize>,
+    /// Where the inputs are kept, unless that is the scratch memory.
+    pub spool: Option<&'a Spool>,
+}
+
+impl<'a> Gathered<'a> {
+    pub(super) fn of(work: &Work<'_>, step: &Step, gathering: Option<Gathering>, spool: Option<&'a Spool>) -> Option<Self> {
+        let spread = work.spread.as_ref()?;
+        Some(Self {
+            gathering: gathering?,
+            inputs: spread.first_input + step.inputs.start..spread.first_input + step.inputs.end,
+            outputs: step.outputs.clone(),
+            needed: spread.reach.inputs_for(&step.outputs),
+            spool,
+        })
+    }
+}
+
 /// A batch in host memory. To save memory the outputs take the place of the raw input, so a worker
 /// must be done with the input before it can have them.
 pub(crate) struct CpuBatch<'a> {
@@ -106,6 +144,7 @@ pub(crate) struct CpuBatch<'a> {
     pub own: Range<usize>,
     pub noise: Option<Noise>,
     pub cancel: &'a Cancel,
+    pub gathered: Option<Gathered<'a>>,
     pub(super) shapes: Shapes,
     /// Raw samples on the way in, and outputs on the way out.
     pub(super) exchange: &'a mut [u8],
@@ -131,9 +170,10 @@ impl<'a> CpuBatch<'a> {
 
     /// Has `fill` write the outputs, and returns them.
     pub fn write(self, fill: impl FnOnce(ArrayViewMut3<'_, f32>) -> Result<()>) -> Result<&'a [f32]> {
-        let bytes = 4 * self.own.len() * self.shapes.output_floats();
+        let count = self.gathered.as_ref().map_or(self.own.len(), |gathered| gathered.outputs.len());
+        let bytes = 4 * count * self.shapes.output_floats();
         let outputs = bytemuck::cast_slice_mut(&mut self.exchange[..bytes]);
-        fill(stack_in(outputs, self.own.len(), self.shapes.output))?;
+        fill(stack_in(outputs, count, self.shapes.output))?;
         Ok(outputs)
     }
 }
@@ -161,6 +201,17 @@ pub(crate) trait GpuWorker: Send {
         Ok(())
     }
 
+    /// For an algorithm with a reach: makes the outputs of the inputs that [`run`](Self::run) has been given.
+    fn emit(
+        &mut self,
+        _stream: &Stream,
+        _gathered: &Gathered<'_>,
+        _memory: (DeviceSlice<'_, u8>, DeviceSlice<'_, f32>),
+        _cancel: &Cancel,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns when the outputs are complete. After a failure, the engine waits for the stream.
     fn run(&mut self, stream: &Stream, batch: GpuBatch<'_>, report: &mut Report) -> Result<()>;
 }
@@ -174,6 +225,7 @@ pub(crate) struct GpuBatch<'a> {
     pub own: Range<usize>,
     pub noise: Option<Noise>,
     pub cancel: &'a Cancel,
+    pub gathered: Option<Gathered<'a>>,
     /// As the worker's [`Costs`] chose it.
     pub variant: usize,
     pub input: DeviceStack<'a>,

@@ -1,13 +1,12 @@
 //! The way of a job's batches on the CPU: each is read, corrected, computed and written.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use rayon::prelude::*;
 
-use super::{BLOCK_BYTES, CpuBatch, CpuWorker, Shapes, thread_pool};
+use super::{BLOCK_BYTES, CpuBatch, CpuWorker, Gathered, Shapes, Spool, thread_pool};
 use crate::report::timed;
-use crate::stream::{Input, Output, Split, Task, Work, rows_in};
+use crate::stream::{Gathering, Input, Output, Split, Step, Task, Work, rows_in};
 use crate::{Layout, Report, Result};
 
 /// More threads than this read and write no faster.
@@ -21,6 +20,8 @@ pub(super) struct CpuPipeline<'a> {
     pub pool: Option<&'a rayon::ThreadPool>,
     pub corrected: &'a mut [f32],
     pub scratch: &'a mut [f32],
+    pub gathering: Option<Gathering>,
+    pub spool: Option<&'a Spool>,
     pub report: Report,
 }
 
@@ -29,17 +30,17 @@ impl CpuPipeline<'_> {
     pub fn run_in_turn(
         mut self,
         mut task: Task<'_>,
-        batches: &[Range<usize>],
+        batches: &[Step],
         exchange: &mut [u8],
     ) -> Result<Report> {
         let mut transfers = Transfers::new(&task, self.shapes);
-        for slices in batches {
+        for step in batches {
             install(self.pool, || {
-                transfers.read(slices, exchange)?;
-                let outputs = self.compute(task.input, &task.work, slices, exchange)?;
-                transfers.write(slices, outputs)
+                transfers.read(step, exchange)?;
+                let outputs = self.compute(task.input, &task.work, step, exchange)?;
+                transfers.write(step, outputs)
             })?;
-            task.reached(slices.end)?;
+            task.reached(step.outputs.end)?;
         }
         Ok(transfers.add_times(self.report))
     }
@@ -49,14 +50,14 @@ impl CpuPipeline<'_> {
     pub fn run_overlapped(
         mut self,
         mut task: Task<'_>,
-        batches: &[Range<usize>],
+        batches: &[Step],
         [mut computing, mut moving]: [&mut [u8]; 2],
         threads: usize,
     ) -> Result<Report> {
         let transfer_pool = thread_pool(threads.min(MAX_TRANSFER_THREADS))?;
         let mut transfers = Transfers::new(&task, self.shapes);
         let mut was_read = transfer_pool.install(|| transfers.read(&batches[0], computing));
-        let mut unwritten: Option<&Range<usize>> = None;
+        let mut unwritten: Option<&Step> = None;
 
         // After the last batch, or one that could not be read, a turn only writes what is left.
         for turn in 0..=batches.len() {
@@ -65,19 +66,19 @@ impl CpuPipeline<'_> {
             let mut written = Ok(());
             let computed = transfer_pool.in_place_scope(|scope| {
                 scope.spawn(|_| {
-                    if let Some(slices) = unwritten {
-                        written = transfers.write_and_tell_sink(slices, moving);
+                    if let Some(step) = unwritten {
+                        written = transfers.write_and_tell_sink(step, moving);
                     }
-                    if let (Some(slices), Ok(())) = (next, &written) {
-                        was_read = transfers.read(slices, moving);
+                    if let (Some(step), Ok(())) = (next, &written) {
+                        was_read = transfers.read(step, moving);
                     }
                 });
-                let Some(slices) = current else { return Ok(()) };
-                install(self.pool, || self.compute(task.input, &task.work, slices, computing).map(drop))
+                let Some(step) = current else { return Ok(()) };
+                install(self.pool, || self.compute(task.input, &task.work, step, computing).map(drop))
             });
             written?;
-            if let Some(slices) = unwritten {
-                task.observer.reached(&task.work, slices.end);
+            if let Some(step) = unwritten {
+                task.observer.reached(&task.work, step.outputs.end);
             }
             computed?;
             if current.is_none() {
@@ -95,14 +96,15 @@ impl CpuPipeline<'_> {
         &'a mut self,
         input: &dyn Input,
         work: &'a Work<'_>,
-        slices: &Range<usize>,
+        step: &Step,
         exchange: &'a mut [u8],
     ) -> Result<&'a [f32]> {
         work.cancel.check()?;
+        let slices = &step.inputs;
         let inputs = work.rows.with_halo(slices);
         let mut report = Report::default();
         let mut corrected = None;
-        if let Some(correction) = work.correction {
+        if let Some(correction) = work.correction.filter(|_| !slices.is_empty()) {
             let rows = work.rows.input_rows(slices);
             let [_, views, columns] = input.shape();
             let raw = rows_in(exchange, input.sample_type(), input.layout(), [rows.len(), views, columns]);
@@ -119,6 +121,7 @@ impl CpuPipeline<'_> {
             own: work.rows.within_halo(slices),
             noise: work.noise,
             cancel: &work.cancel,
+            gathered: Gathered::of(work, step, self.gathering, self.spool),
             shapes: self.shapes,
             exchange,
             sample_type: input.sample_type(),
@@ -163,8 +166,8 @@ impl<'a> Transfers<'a> {
     }
 
     /// Reads the rows that some slices need into the start of `exchange`.
-    fn read(&mut self, slices: &Range<usize>, mut exchange: &mut [u8]) -> Result<()> {
-        let rows = self.work.rows.input_rows(slices);
+    fn read(&mut self, step: &Step, mut exchange: &mut [u8]) -> Result<()> {
+        let rows = self.work.input_rows(step);
         let row_bytes = self.input.row_bytes();
         let split = Split::new(rows, self.input.shape()[1], self.input.layout(), BLOCK_BYTES / row_bytes);
         let mut parts = Vec::new();
@@ -181,11 +184,11 @@ impl<'a> Transfers<'a> {
         })
     }
 
-    fn write(&mut self, slices: &Range<usize>, values: &[f32]) -> Result<()> {
+    fn write(&mut self, step: &Step, values: &[f32]) -> Result<()> {
         let [height, width] = self.shapes.output;
         let least_rows = if self.output.takes_partial_slices() { 1 } else { height };
         let max_rows = (BLOCK_BYTES / (4 * width)).max(least_rows);
-        let split = Split::new(slices.clone(), height, Layout::Sinograms, max_rows);
+        let split = Split::new(step.outputs.clone(), height, Layout::Sinograms, max_rows);
         timed(&mut self.writing, || {
             (0..split.count()).into_par_iter().try_for_each(|index| {
                 let (block, place) = split.block(index);
@@ -195,9 +198,9 @@ impl<'a> Transfers<'a> {
     }
 
     /// A volume may sync when it is told, so that overlaps the work too.
-    fn write_and_tell_sink(&mut self, slices: &Range<usize>, exchange: &[u8]) -> Result<()> {
-        self.write(slices, bytemuck::cast_slice(exchange))?;
-        if self.is_whole_job { self.output.written_up_to(slices.end) } else { Ok(()) }
+    fn write_and_tell_sink(&mut self, step: &Step, exchange: &[u8]) -> Result<()> {
+        self.write(step, bytemuck::cast_slice(exchange))?;
+        if self.is_whole_job { self.output.written_up_to(step.outputs.end) } else { Ok(()) }
     }
 
     fn add_times(&self, mut report: Report) -> Report {

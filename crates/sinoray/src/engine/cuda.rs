@@ -10,7 +10,7 @@ use sinoray_device::{Device, DeviceSlice, DeviceStack};
 use super::schedule::{Costs, JobSize, Schedule, cap_stream_memory};
 use super::transfers::{DeviceBuffers, TransferPool};
 use super::workspace::{PlacedBatch, Workspace};
-use super::{Algorithm, Limits, Shapes, pipeline};
+use super::{Algorithm, Limits, Shapes, Spool, pipeline};
 use crate::stream::{Input, Observer, Task, Work};
 use crate::{Error, Kernel, Layout, Memory, Report, Result};
 
@@ -77,16 +77,19 @@ impl CudaEngine {
         let Workspace { arena, compute, .. } = workspace;
         let floats = self.shapes.output_floats();
         observer.reached(work, work.slices.start);
-        for (slices, batch) in schedule.ranges(work.slices.start).into_iter().zip(&schedule.batches) {
+        let spool = Spool::for_job(work, schedule.gathering, self.limits.host_memory)?;
+        for (index, step) in schedule.steps(work).iter().enumerate() {
             work.cancel.check()?;
+            let rows = work.input_rows(step);
             let placed = PlacedBatch {
-                slices: slices.clone(),
-                variant: batch.variant,
-                raw: input.slices(work.rows.input_rows(&slices))?,
-                output: output.slice(slices.start * floats..slices.end * floats)?,
+                step,
+                variant: schedule.variant(index),
+                raw: (!rows.is_empty()).then(|| input.slices(rows)).transpose()?,
+                spool: spool.as_ref(),
+                output: output.slice(step.outputs.start * floats..step.outputs.end * floats)?,
             };
             compute.run(arena, &schedule, work, placed, &mut report)?;
-            observer.reached(work, slices.end);
+            observer.reached(work, step.outputs.end);
         }
         Ok(report)
     }
@@ -107,29 +110,34 @@ impl CudaEngine {
             inputs: inputs.collect::<Result<_>>()?,
             outputs: outputs.collect::<Result<_>>()?,
         };
-        let ranges = schedule.ranges(work.slices.start);
+        let steps = schedule.steps(&work);
+        let spool = Spool::for_job(&work, schedule.gathering, self.limits.host_memory)?;
+        let staging_bytes = spool.as_ref().map_or(0, |spool| spool.staging_bytes as u64);
+        let host_memory = self.limits.host_memory.map(|bytes| bytes - staging_bytes);
         let transfer_pool = &mut *lock(&self.transfer_pool);
         let transfer_pool = match transfer_pool {
             Some(pool) => pool,
             None => transfer_pool.insert(TransferPool::new(self.device, self.limits.threads)?),
         };
         let transfers =
-            transfer_pool.prepare(&task, &ranges, self.shapes.output, &buffers, self.limits.host_memory)?;
+            transfer_pool.prepare(&task, &steps, self.shapes.output, &buffers, host_memory)?;
         report.stages.setup = start.elapsed();
 
         let compute_batch = |index: usize| {
-            let slices = ranges[index].clone();
+            let step = &steps[index];
+            let rows = work.input_rows(step).len();
             let placed = PlacedBatch {
-                raw: uploaded(input, work.rows.input_rows(&slices).len(), buffers.input(index))?,
-                output: buffers.output(index).slice(0..slices.len() * floats)?,
-                variant: schedule.batches[index].variant,
-                slices,
+                step,
+                variant: schedule.variant(index),
+                raw: (rows > 0).then(|| uploaded(input, rows, buffers.input(index))).transpose()?,
+                spool: spool.as_ref(),
+                output: buffers.output(index).slice(0..step.outputs.len() * floats)?,
             };
             compute.run(arena, &schedule, &work, placed, &mut report)?;
             transfers.hand_on(index)
         };
         task.reached(work.slices.start)?;
-        let written = |index: usize| task.reached(ranges[index].end);
+        let written = |index: usize| task.reached(steps[index].outputs.end);
         [report.stages.read, report.stages.write] =
             pipeline::run(&transfers, &work.cancel, compute_batch, written)?;
         Ok(report)
@@ -157,7 +165,11 @@ impl CudaEngine {
             output_bytes,
         };
         let attempt = |workspace: &mut Workspace| {
-            let schedule = self.schedule(&size, work.one_kernel_for, workspace.budget)?;
+            let lines = self.shapes.input[0];
+            let schedule = match &work.spread {
+                Some(spread) => Schedule::gathering(&*self.costs, &size, (spread, &work.slices), lines, workspace.budget)?,
+                None => self.schedule(&size, work.one_kernel_for, workspace.budget)?,
+            };
             workspace.fit(&schedule, work)?;
             Ok(schedule)
         };
@@ -179,6 +191,7 @@ impl CudaEngine {
         let gpu_memory = (workspace.arena.held_bytes + schedule.other_bytes) as u64;
         let mut report =
             Report { kernels: schedule.kernels(), batch: schedule.batch(), gpu_memory, ..Report::default() };
+        report.spooled = schedule.gathering.map_or(0, |gathering| gathering.spooled_bytes(self.shapes.input_floats()));
         report.stages.setup = start.elapsed();
         Ok((schedule, report))
     }

@@ -8,14 +8,16 @@ mod cuda;
 pub(crate) mod multi_gpu;
 mod pipeline;
 pub(crate) mod schedule;
+mod spool;
 mod transfers;
 mod workspace;
 
 pub(crate) use self::algorithm::{
-    Algorithm, CpuBatch, CpuWorker, GpuBatch, GpuWorker, Shapes, TableNeeds, stack_in,
+    Algorithm, CpuBatch, CpuWorker, Gathered, GpuBatch, GpuWorker, Shapes, TableNeeds, stack_in,
 };
 pub(crate) use self::cpu::CpuEngine;
 pub(crate) use self::cuda::CudaEngine;
+pub(crate) use self::spool::{Parts, Spool};
 use crate::device::Device;
 use crate::stream::Task;
 use crate::{Error, Kernel, Report, Result};

@@ -48,25 +48,30 @@ pub(crate) fn run(engines: &[Engine], mut task: Task<'_>) -> Result<Report> {
     let whole = Work { cancel: stop.clone(), ..task.work.clone() };
     let left = Mutex::new(whole.slices.clone());
 
-    let run_shares = |engine: &Engine, written: Sender<Range<usize>>| {
+    let run_shares = |index: usize, written: Sender<Range<usize>>| {
         let _guard = StopOnPanic(&stop);
         let mut report = Report::default();
-        let take_share = || next_share(&mut lock(&left), whole.slices.len(), engines.len());
+        // Neighbouring shares of a volume need many of the same rows, so it has as few as can be.
+        let mut own_share = whole.spread.as_ref().map(|spread| spread.share(&whole.slices, index, engines.len()));
+        let mut take_share = || match &mut own_share {
+            Some(share) => share.take(),
+            None => next_share(&mut lock(&left), whole.slices.len(), engines.len()),
+        };
         while let Some(share) = take_share() {
             let first = share.start;
             let written = written.clone();
             let on_progress = move |progress: Progress| drop(written.send(first..first + progress.done));
             let part = Task::part(input, output, Work { slices: share, ..whole.clone() }, on_progress);
-            report.add(engine.run(part).inspect_err(|_| stop.cancel())?);
+            report.add(engines[index].run(part).inspect_err(|_| stop.cancel())?);
         }
         Ok(report)
     };
     std::thread::scope(|scope| {
         let (sender, written) = channel();
         let mut workers = Vec::new();
-        for engine in engines {
+        for index in 0..engines.len() {
             let sender = sender.clone();
-            workers.push(scope.spawn(|| run_shares(engine, sender)));
+            workers.push(scope.spawn(move || run_shares(index, sender)));
         }
         // The channel closes when the last engine ends.
         drop(sender);

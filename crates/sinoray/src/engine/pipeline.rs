@@ -42,6 +42,21 @@ struct Lane {
     busy: Duration,
 }
 
+impl Lane {
+    /// Goes on to this batch, or the first after it that has any blocks.
+    fn hand_out_from(&mut self, batch: usize) {
+        let empty = self.missing[batch..].iter().take_while(|&&blocks| blocks == 0).count();
+        self.next = (batch + empty, 0);
+    }
+
+    /// Returns whether further batches are complete.
+    fn count_arrivals(&mut self) -> bool {
+        let arrived = self.missing[self.complete..].iter().take_while(|&&blocks| blocks == 0).count();
+        self.complete += arrived;
+        arrived > 0
+    }
+}
+
 struct State {
     lanes: [Lane; 2],
     computed: usize,
@@ -65,9 +80,12 @@ pub(super) fn run(
     compute: impl FnMut(usize) -> Result<()>,
     written: impl FnMut(usize) -> Result<()>,
 ) -> Result<[Duration; 2]> {
-    let lane = |direction| Lane {
-        missing: (0..transfers.batches()).map(|batch| transfers.blocks(direction, batch)).collect(),
-        ..Lane::default()
+    let lane = |direction| {
+        let missing = (0..transfers.batches()).map(|batch| transfers.blocks(direction, batch)).collect();
+        let mut lane = Lane { missing, ..Lane::default() };
+        lane.hand_out_from(0);
+        lane.count_arrivals();
+        lane
     };
     let state = Mutex::new(State {
         lanes: [Direction::In, Direction::Out].map(lane),
@@ -125,7 +143,8 @@ impl Pipeline<'_> {
         let mut state = lock(&self.state);
         while reported < self.transfers.batches() {
             let read = state.lanes[Direction::In as usize].complete;
-            let stored = state.lanes[Direction::Out as usize].complete;
+            // A batch without outputs is not stored before it is computed.
+            let stored = state.lanes[Direction::Out as usize].complete.min(state.computed);
             let next = state.computed;
             // Reporting comes first even after a failure, so that finished batches count.
             if reported < stored {
@@ -167,11 +186,11 @@ impl Pipeline<'_> {
             };
             let lane = &mut state.lanes[direction as usize];
             let (batch, block) = lane.next;
-            lane.next = if block + 1 < self.transfers.blocks(direction, batch) {
-                (batch, block + 1)
+            if block + 1 < self.transfers.blocks(direction, batch) {
+                lane.next = (batch, block + 1);
             } else {
-                (batch + 1, 0)
-            };
+                lane.hand_out_from(batch + 1);
+            }
             lane.threads += 1;
             drop(state);
 
@@ -184,8 +203,7 @@ impl Pipeline<'_> {
             lane.busy += start.elapsed();
             lane.threads -= 1;
             lane.missing[batch] -= 1;
-            while lane.missing.get(lane.complete) == Some(&0) {
-                lane.complete += 1;
+            if lane.count_arrivals() {
                 self.batch_arrived.raise();
             }
         }

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use crate::stream::{Gathering, Spread, Step, Work};
 use crate::{Error, Kernel, Memory, Result};
 
 /// The most slices that the kernels take together.
@@ -74,6 +75,11 @@ pub(crate) trait Costs: Send + Sync {
     /// The scratch memory that the engine must lend it for a batch. Here and below, slices count with their halo.
     fn scratch_bytes(&self, batch: &Batch) -> usize;
 
+    /// What takes the place of that, for an algorithm with a reach.
+    fn gathering_bytes(&self, _gathering: &Gathering) -> usize {
+        0
+    }
+
     /// A bound on what it allocates itself for batches of so many slices, given [`Schedule::chunk_bytes`].
     fn work_bytes(&self, slices: usize, chunk_bytes: usize) -> usize;
 
@@ -95,6 +101,8 @@ pub(crate) struct Batch {
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     pub batches: Vec<Batch>,
+    /// For an algorithm with a reach. Its steps follow from this, and one batch stands for all.
+    pub gathering: Option<Gathering>,
     /// The most inputs in a batch.
     pub batch_with_halo: usize,
     /// The memory for work that an algorithm does in chunks. With 0 it takes as little as it can.
@@ -146,6 +154,25 @@ impl Schedule {
         Err(Error::Budget { memory: Memory::Device, needed: least_needed, budget })
     }
 
+    /// The fastest schedule within the budget, for an algorithm with a reach. Its inputs have so many lines.
+    pub fn gathering(
+        costs: &dyn Costs,
+        job: &JobSize<'_>,
+        (spread, outputs): (&Spread<'_>, &Range<usize>),
+        lines: usize,
+        budget: u64,
+    ) -> Result<Self> {
+        let of = |gathering: Gathering| {
+            let batches = vec![Batch { slices: gathering.outputs, kernel: None, variant: 0 }];
+            let depth = spread.steps(outputs, &gathering).len().min(2);
+            let chunk_bytes = if gathering.is_spooled { 0 } else { budget as usize / 16 };
+            let scratch_bytes = costs.gathering_bytes(&gathering);
+            Self::place(costs, job, (batches, Some(gathering)), scratch_bytes, depth, chunk_bytes)
+        };
+        let bytes = |gathering: &Gathering| of(*gathering).total_bytes as u64;
+        spread.fitting(outputs, costs.best_batch(job), lines, bytes, (Memory::Device, budget)).map(of)
+    }
+
     /// `depth` is the number of input buffers, and of output buffers.
     fn lay_out(
         costs: &dyn Costs,
@@ -155,28 +182,40 @@ impl Schedule {
         chunk_bytes: usize,
     ) -> Self {
         let batches = costs.batches(job, at_most);
-        let slices = batches.iter().map(|batch| batch.slices).max().expect("a job has slices");
-        let batch_with_halo = (job.with_halo)(slices);
         let scratch_of =
             |batch: &Batch| costs.scratch_bytes(&Batch { slices: (job.with_halo)(batch.slices), ..*batch });
         let scratch_bytes = batches.iter().map(scratch_of).fold(0, usize::max);
         let depth = depth.min(batches.len());
+        Self::place(costs, job, (batches, None), scratch_bytes, depth, chunk_bytes)
+    }
 
+    fn place(
+        costs: &dyn Costs,
+        job: &JobSize<'_>,
+        (batches, gathering): (Vec<Batch>, Option<Gathering>),
+        scratch_bytes: usize,
+        depth: usize,
+        chunk_bytes: usize,
+    ) -> Self {
+        let slices = batches.iter().map(|batch| batch.slices).max().expect("a job has slices");
+        let intake = gathering.map_or(slices, |gathering| gathering.intake);
+        let batch_with_halo = (job.with_halo)(intake);
         let mut arena_bytes = 0;
         let mut place = |bytes: usize| {
             let start = arena_bytes;
             arena_bytes += bytes.next_multiple_of(ALIGNMENT);
             start..start + bytes
         };
-        let inputs = (0..depth).map(|_| place((job.input_bytes)(slices))).collect();
+        let inputs = (0..depth).map(|_| place((job.input_bytes)(intake))).collect();
         let outputs = (0..depth).map(|_| place(slices * job.output_bytes)).collect();
         let corrected = place(batch_with_halo * job.corrected_bytes);
         let scratch = place(scratch_bytes);
 
-        let other_bytes = costs.table_bytes() + (job.correction_bytes)(slices);
+        let other_bytes = costs.table_bytes() + (job.correction_bytes)(intake);
         let total_bytes = arena_bytes + other_bytes + costs.work_bytes(batch_with_halo, chunk_bytes);
         Self {
             batches,
+            gathering,
             batch_with_halo,
             chunk_bytes,
             inputs,
@@ -194,15 +233,27 @@ impl Schedule {
         self.batches.iter().map(|batch| batch.slices).fold(0, usize::max)
     }
 
-    /// The slices of each batch, counted from `first`.
-    pub fn ranges(&self, first: usize) -> Vec<Range<usize>> {
-        let mut ranges = Vec::new();
-        let mut start = first;
+    /// The most inputs that a batch takes in, without their halo.
+    pub fn intake(&self) -> usize {
+        self.gathering.map_or(self.batch(), |gathering| gathering.intake)
+    }
+
+    pub fn steps(&self, work: &Work<'_>) -> Vec<Step> {
+        if let (Some(spread), Some(gathering)) = (&work.spread, &self.gathering) {
+            return spread.steps(&work.slices, gathering);
+        }
+        let mut steps = Vec::new();
+        let mut start = work.slices.start;
         for batch in &self.batches {
-            ranges.push(start..start + batch.slices);
+            steps.push(Step::of(start..start + batch.slices));
             start += batch.slices;
         }
-        ranges
+        steps
+    }
+
+    /// That of a step.
+    pub fn variant(&self, step: usize) -> usize {
+        self.batches.get(step).map_or(0, |batch| batch.variant)
     }
 
     /// The kernels, the one with the most slices first.

@@ -9,7 +9,7 @@ use sinoray_device::{Device, DeviceRuns, DeviceSlice, Event, PinnedBuffer, Strea
 
 use super::pipeline::{Direction, Transfers};
 use super::{BLOCK_BYTES, thread_pool};
-use crate::stream::{Input, Output, Split, Task};
+use crate::stream::{Input, Output, Split, Step, Task};
 use crate::{Error, Layout, Memory, Result};
 
 /// More threads than this cannot copy faster than the bus takes it away.
@@ -92,7 +92,7 @@ impl TransferPool {
     pub fn prepare<'a, 'b: 'a>(
         &'a mut self,
         task: &Task<'b>,
-        batches: &[Range<usize>],
+        batches: &[Step],
         slice_shape @ [height, width]: [usize; 2],
         buffers: &'a DeviceBuffers<'a>,
         host_memory: Option<u64>,
@@ -112,24 +112,26 @@ impl TransferPool {
             threads = threads.min(PINNED_THREADS);
             PINNED_BLOCK_BYTES
         } else {
-            let slices = batches[0].len();
-            let batch_bytes = task.input_bytes(slices).max(slices * 4 * height * width);
+            let bytes = |step: &Step| task.input_bytes(step.inputs.len()).max(step.outputs.len() * 4 * height * width);
+            let batch_bytes = batches.iter().map(bytes).fold(0, usize::max);
             (batch_bytes / threads).clamp(MIN_BLOCK_BYTES, BLOCK_BYTES).min(budget as usize / threads)
         };
 
-        let input_rows: Vec<_> = batches.iter().map(|slices| task.work.rows.input_rows(slices)).collect();
+        let input_rows: Vec<_> = batches.iter().map(|step| task.work.input_rows(step)).collect();
         // With one buffer, the rows would overwrite each other on their way.
         let hands_on = buffers.inputs.len() > 1
             && input_rows.iter().all(|rows| rows.len() * input.row_bytes() <= DeviceRuns::MAX_PITCH);
         let read = |batch: usize| {
             let Range { start, end } = input_rows[batch];
             // A batch arrives with its last block, so it reads one row at least.
-            let start =
-                if hands_on && batch > 0 { input_rows[batch - 1].end.clamp(start, end - 1) } else { start };
+            let start = match batch.checked_sub(1).map(|before| &input_rows[before]) {
+                Some(before) if hands_on && start < end && before.contains(&start) => before.end.min(end - 1),
+                _ => start,
+            };
             Split::new(start..end, input.shape()[1], input.layout(), block_bytes / input.row_bytes())
         };
-        let write = |slices: &Range<usize>| {
-            Split::new(slices.clone(), height, Layout::Sinograms, (block_bytes / (4 * width)).max(least_rows))
+        let write = |step: &Step| {
+            Split::new(step.outputs.clone(), height, Layout::Sinograms, (block_bytes / (4 * width)).max(least_rows))
         };
         let reads: Vec<_> = (0..batches.len()).map(read).collect();
         let writes: Vec<_> = batches.iter().map(write).collect();

@@ -6,8 +6,9 @@ use sinoray_device::{Device, DeviceBuffer, DeviceSlice, DeviceStack, Stream};
 use sinoray_prep::CudaCorrection;
 
 use super::schedule::Schedule;
-use super::{GpuBatch, GpuWorker, Shapes};
-use crate::stream::Work;
+use super::{Gathered, GpuBatch, GpuWorker, Shapes, Spool};
+use crate::report::timed;
+use crate::stream::{Step, Work};
 use crate::{Correction, Report, Result};
 
 /// The memory that a schedule lays out, as one allocation.
@@ -61,7 +62,7 @@ impl Workspace {
     /// Keeps what is large enough and within the budget, and replaces the rest.
     pub fn fit(&mut self, schedule: &Schedule, work: &Work<'_>) -> Result<()> {
         let device = self.compute.stream.device();
-        let raw_shape = work.raw_shape(schedule.batch());
+        let raw_shape = work.raw_shape(schedule.intake());
         // Another correction's memory is not in the schedule, so it goes before anything is allocated.
         self.compute.correction.take_if(|kept| {
             let is_same = work.correction.is_some_and(|correction| correction.is_clone_of(&kept.original));
@@ -90,10 +91,11 @@ impl Workspace {
 
 /// One batch of a schedule, with its data in place.
 pub(super) struct PlacedBatch<'a> {
-    pub slices: Range<usize>,
+    pub step: &'a Step,
     pub variant: usize,
-    /// The input rows of those slices, with their margin.
-    pub raw: DeviceStack<'a>,
+    /// Its input rows with their margin, if it has any.
+    pub raw: Option<DeviceStack<'a>>,
+    pub spool: Option<&'a Spool>,
     pub output: DeviceSlice<'a, f32>,
 }
 
@@ -123,7 +125,28 @@ impl Compute {
         placed: PlacedBatch<'_>,
         report: &mut Report,
     ) -> Result<()> {
-        let PlacedBatch { slices, variant, raw, output } = placed;
+        let gathered = Gathered::of(work, placed.step, schedule.gathering, placed.spool);
+        let memory = (arena.place(&schedule.scratch)?, placed.output);
+        self.take_in(arena, schedule, work, placed, gathered.clone(), report)?;
+        match gathered.filter(|gathered| !gathered.outputs.is_empty()) {
+            Some(gathered) => timed(&mut report.stages.backproject, || {
+                self.worker.emit(&self.stream, &gathered, memory, &work.cancel)
+            }),
+            None => Ok(()),
+        }
+    }
+
+    fn take_in(
+        &mut self,
+        arena: &Arena,
+        schedule: &Schedule,
+        work: &Work<'_>,
+        placed: PlacedBatch<'_>,
+        gathered: Option<Gathered<'_>>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let PlacedBatch { step, variant, raw: Some(raw), output, .. } = placed else { return Ok(()) };
+        let slices = step.inputs.clone();
         let inputs = work.rows.with_halo(&slices);
         let mut part = Report::default();
         let mut batch = GpuBatch {
@@ -132,6 +155,7 @@ impl Compute {
             own: work.rows.within_halo(&slices),
             noise: work.noise,
             cancel: &work.cancel,
+            gathered,
             variant,
             input: raw,
             corrected: None,

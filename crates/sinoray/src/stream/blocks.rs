@@ -17,7 +17,9 @@ impl Split {
     pub fn new(slices: Range<usize>, rows: usize, layout: Layout, max_rows: usize) -> Self {
         let lengths = if layout == Layout::Projections { [rows, slices.len()] } else { [slices.len(), rows] };
         let max_rows = max_rows.max(1);
-        let steps = [(max_rows / lengths[1]).max(1), lengths[1].div_ceil(lengths[1].div_ceil(max_rows))];
+        // A batch without slices has no blocks.
+        let inner = lengths[1].max(1);
+        let steps = [(max_rows / inner).max(1), inner.div_ceil(inner.div_ceil(max_rows))];
         Self { slices, layout, lengths, steps }
     }
 

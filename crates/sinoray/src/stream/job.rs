@@ -1,8 +1,9 @@
 use std::ops::Range;
+use std::path::Path;
 
 use sinoray_core::limits::{MAX_COLUMNS, MAX_SLICES, check_count, check_shape};
 
-use super::{Observer, RowMap, Work};
+use super::{Observer, Reach, RowMap, Spread, Work};
 use crate::{Cancel, Correction, Error, Noise, Result};
 
 /// How far a job has come.
@@ -24,6 +25,9 @@ pub struct Job<'a> {
     cancel: Cancel,
     whole: Option<usize>,
     noise: Option<Noise>,
+    scratch: Option<&'a Path>,
+    first_input: Option<usize>,
+    picked: Option<&'a [usize]>,
     on_progress: Option<Box<dyn FnMut(Progress) + 'a>>,
 }
 
@@ -55,6 +59,24 @@ impl<'a> Job<'a> {
         Self { on_progress: Some(Box::new(report)), ..self }
     }
 
+    /// Where a [`VolumeGeometry`](crate::VolumeGeometry) keeps the rows that its slices need, if they do not fit
+    /// the memory budget. By default, that is the system's folder for temporary files.
+    pub fn scratch(self, folder: &'a Path) -> Self {
+        Self { scratch: Some(folder), ..self }
+    }
+
+    /// For a volume: says that the source has only the rows that the job needs, from this one of the geometry's on.
+    #[cfg(feature = "files")]
+    pub(crate) fn starting_at(self, row: usize) -> Self {
+        Self { first_input: Some(row), ..self }
+    }
+
+    /// For a volume: says that only these rising slices are wanted. Others among them may be made too.
+    #[cfg(feature = "files")]
+    pub(crate) fn picking(self, slices: &'a [usize]) -> Self {
+        Self { picked: Some(slices), ..self }
+    }
+
     /// Says that the source is part of a volume of this many slices, which the kernel is chosen for.
     #[cfg(feature = "files")]
     pub(crate) fn part_of(self, slices: usize) -> Self {
@@ -83,9 +105,15 @@ impl<'a> Job<'a> {
         input: [usize; 3],
         expected: [usize; 2],
         halo: usize,
+        reach: Option<&Reach>,
     ) -> Result<(Work<'a>, Observer<'a>)> {
         let [count, rows, columns] = self.corrected_shape(input)?;
         check_shape("each slice of the input", &expected, &[rows, columns])?;
+        let count = match reach {
+            Some(Reach::Table { needs, .. }) if self.first_input.is_some() => needs.len(),
+            Some(reach) => reach.outputs_of(count)?,
+            None => count,
+        };
         let slices = self.slices.unwrap_or(0..count);
         if slices.is_empty() || slices.end > count {
             let expected = format!("a range within 0..{count} that is not empty");
@@ -94,6 +122,12 @@ impl<'a> Job<'a> {
         let work = Work {
             correction: self.correction,
             rows: RowMap::new(input[0], self.correction, halo),
+            spread: reach.map(|reach| Spread {
+                reach: reach.clone(),
+                first_input: self.first_input.unwrap_or(0),
+                picked: self.picked,
+                scratch: self.scratch,
+            }),
             noise: self.noise,
             raw_row_shape: [input[1], input[2]],
             slices,

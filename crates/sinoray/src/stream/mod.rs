@@ -3,6 +3,7 @@
 mod arrays;
 mod blocks;
 mod job;
+mod reach;
 mod row_map;
 mod task;
 
@@ -15,8 +16,9 @@ use sinoray_core::with_sample_type;
 pub(crate) use self::arrays::{ArrayInput, ArrayOutput};
 pub(crate) use self::blocks::Split;
 pub use self::job::{Job, Progress};
+pub(crate) use self::reach::{Gathering, Reach, Spread};
 pub(crate) use self::row_map::RowMap;
-pub(crate) use self::task::{Observer, Task, Work};
+pub(crate) use self::task::{Observer, Step, Task, Work};
 use crate::{Layout, Result, Sample, SampleType};
 
 /// A part of a stack, with all its columns.

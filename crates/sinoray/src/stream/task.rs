@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Input, Output, Progress, RowMap};
+use super::{Input, Output, Progress, RowMap, Spread};
 use crate::{Cancel, Correction, Noise, Result};
 
 /// What is to be made, wherever the data lies.
@@ -10,6 +10,8 @@ use crate::{Cancel, Correction, Noise, Result};
 pub(crate) struct Work<'a> {
     pub correction: Option<&'a Correction>,
     pub rows: RowMap,
+    /// For an algorithm whose outputs each need many inputs.
+    pub spread: Option<Spread<'a>>,
     /// For an algorithm that needs it.
     pub noise: Option<Noise>,
     /// The views and columns of one input row, before any correction.
@@ -20,7 +22,26 @@ pub(crate) struct Work<'a> {
     pub cancel: Cancel,
 }
 
+/// What one batch does. Usually the two ranges are the same. In a [`Spread`], either may be empty.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Step {
+    /// The corrected slices of the source that it takes in, without any halo.
+    pub inputs: Range<usize>,
+    pub outputs: Range<usize>,
+}
+
+impl Step {
+    pub fn of(slices: Range<usize>) -> Self {
+        Self { inputs: slices.clone(), outputs: slices }
+    }
+}
+
 impl Work<'_> {
+    /// The rows that must be read for a step.
+    pub fn input_rows(&self, step: &Step) -> Range<usize> {
+        if step.inputs.is_empty() { 0..0 } else { self.rows.input_rows(&step.inputs) }
+    }
+
     /// The largest input of a batch of so many slices.
     pub fn raw_shape(&self, slices: usize) -> [usize; 3] {
         let [views, columns] = self.raw_row_shape;

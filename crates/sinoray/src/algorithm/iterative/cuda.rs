@@ -217,7 +217,7 @@ impl GpuWorker for OnGpu {
         let data = space.zeros(setup.data_shape(batch.slices))?;
         let mut images = space.zeros(setup.image_shape(batch.slices))?;
         let staged = Staged::new(data.values().cast()?, StagedLayout::Planar, data.shape())?;
-        self.reader.run(stream, &batch, &staged, report, |_| Ok(()))?;
+        self.reader.run(stream, (batch.input, batch.first), &staged, report, |_| Ok(()))?;
 
         let began = Instant::now();
         if let Some(start) = &mut self.start {

@@ -1,7 +1,10 @@
-//! Objects made of ellipses, whose line integrals are known exactly.
+//! Objects made of ellipses or balls, whose line integrals are known exactly.
+
+mod balls;
 
 use ndarray::{Array2, ArrayViewMut1, Zip};
 
+pub use self::balls::{Ball, Balls};
 use crate::Geometry;
 
 /// An ellipse of constant density. Lengths are in pixels from the rotation axis, with `x` along
