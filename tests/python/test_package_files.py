@@ -94,8 +94,8 @@ def test_every_flag_is_an_option():
         ("find_center", "Finding", {"config"}, {"angles"}),
         ("correct", "Correcting", set(), set()),
         ("filter_sinogram", "FilteringAlone", {"repair"}, set()),
-        ("reconstructor", "Reconstructing", {"repair", "axis_shifts", "centered", "scale"}, set()),
-        ("projector", "Projecting", {"axis_shifts", "views", "width"}, set()),
+        ("reconstructor", "Reconstructing", {"repair", "axis_shifts", "centered", "scale", "vectors"}, set()),
+        ("projector", "Projecting", {"axis_shifts", "views", "width", "height", "vectors"}, set()),
         ("nufft", "Running", set(), set()),
     ],
 )

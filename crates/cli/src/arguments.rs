@@ -35,7 +35,7 @@ pub fn scan_command(call: Call, about: &'static str) -> Command {
     Command::new(call.name())
         .about(about)
         .args_override_self(true)
-        .arg(input.help("An HDF5, TIFF or .npy file, a folder of TIFF files, or a glob in quotes"))
+        .arg(input.help("An HDF5, TIFF or .npy file, a scanner's .xtekct, .log or .txrm, a folder of TIFF files, or a glob in quotes"))
         .arg(config.help("The same options as TOML; flags win"))
         .args(Options::flags().iter().filter(|flag| flag.calls.contains(&call)).map(argument))
 }

@@ -33,6 +33,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     if let Some((tilt, error)) = found.tilt_degrees.zip(found.tilt_error) {
         lines.push(format!("tilt {tilt}° ± {:.3}", error.max(0.001)));
     }
+    lines.extend(found.lamino_degrees.map(|degrees| format!("laminography angle {degrees}°")));
     if let Some((noise, resolution)) = found.noise.zip(found.resolution) {
         lines.push(format!("noise {noise:.2e}, resolution {resolution:.1} pixels"));
     }
@@ -53,6 +54,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
         "center_error": found.center_error,
         "tilt_degrees": found.tilt_degrees,
         "tilt_error": found.tilt_error,
+        "lamino_degrees": found.lamino_degrees,
         "rows": found.rows,
         "noise": found.noise,
         "resolution": found.resolution,

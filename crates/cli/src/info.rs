@@ -2,7 +2,9 @@ use clap::{ArgMatches, Command};
 use serde_json::json;
 use sinoray::Result;
 use sinoray::files::span;
-use sinoray::files::{Adjustments, Call, Event, Flip, Note, OpenScan, ReferenceFrames, Watcher};
+use sinoray::files::{
+    Adjustments, Beam, Call, Event, Flip, Length, Note, OpenScan, ReferenceFrames, Watcher,
+};
 
 use crate::{Answer, add_warnings, arguments};
 
@@ -87,6 +89,28 @@ pub fn run(matches: &ArgMatches) -> Result<Answer> {
         ("distance", shown(metadata.distance_cm, 1.0, "cm")),
         ("half-tomo", if metadata.half_tomo { "yes" } else { "not stated" }.into()),
     ];
+    let (source_cm, source_pixels) = match metadata.source_distance {
+        Some(Length::Centimetres(length)) => (Some(length), None),
+        Some(Length::Pixels(pixels)) => (None, Some(pixels)),
+        _ => (None, None),
+    };
+    if let Some(beam) = metadata.beam {
+        let source =
+            source_pixels.map_or(shown(source_cm, 10.0, "mm"), |pixels| format!("{pixels:.1} pixels"));
+        lines.extend([
+            ("beam", beam.to_string()),
+            ("source", format!("{source} from the axis")),
+            (
+                "detector",
+                format!(
+                    "{} from the source, pitch {}",
+                    shown(metadata.detector_distance_cm, 10.0, "mm"),
+                    shown(metadata.detector_pixel_cm, 1e4, "µm")
+                ),
+            ),
+            ("center row", metadata.center_row.map_or("not stated".into(), |row| (row as f32).to_string())),
+        ]);
+    }
     let adjustments = scan.adjustments();
     lines.extend(applied(adjustments));
     let mut notes = Vec::new();
@@ -120,6 +144,12 @@ pub fn run(matches: &ArgMatches) -> Result<Answer> {
         "energy_kev": metadata.energy_kev,
         "distance_cm": metadata.distance_cm,
         "half_tomo": metadata.half_tomo,
+        "beam": metadata.beam.unwrap_or(Beam::Parallel).name(),
+        "source_distance_cm": source_cm,
+        "source_distance_pixels": source_pixels.or(source_cm.zip(pixel_size_cm).map(|(source, pixel)| source / pixel)),
+        "detector_distance_cm": metadata.detector_distance_cm,
+        "detector_pixel_cm": metadata.detector_pixel_cm,
+        "center_row": metadata.center_row,
         "flat_series": scan.flats().series().len(),
         "dark_series": scan.darks().series().len(),
         "axes_reordered": adjustments.axes_are_reordered,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde_json::json;
-use sinoray::files::{Simulation, Watcher};
+use sinoray::files::{Beam, Length, Options, PixelSize, Simulation, Watcher};
 use sinoray::{Error, Result};
 
 use crate::Answer;
@@ -22,7 +22,7 @@ struct Phantom {
     /// Detector rows
     #[arg(long, value_name = "N", default_value_t = 1)]
     rows: usize,
-    /// The arc, from 0 [default: 180, or 360 with --half-tomo]
+    /// The arc, from 0 [default: 180, or 360 with --half-tomo, --beam or --lamino]
     #[arg(long, value_name = "DEG")]
     range: Option<f64>,
     /// Put the last view at the end of the arc
@@ -61,9 +61,21 @@ struct Phantom {
     /// Also write the true shifts, as recon's --shifts takes them
     #[arg(long, value_name = "FILE")]
     save_shifts: Option<PathBuf>,
-    /// Make each row a fan, with its source so many pixels from the axis
-    #[arg(long, value_name = "PIXELS")]
-    source_distance: Option<f64>,
+    /// How the rays spread [default: fan with --source-distance, and otherwise parallel]
+    #[arg(long, value_name = "parallel|fan|cone")]
+    beam: Option<Beam>,
+    /// From the source to the axis, in pixels, or with a unit and --pixel-size
+    #[arg(long, value_name = "LENGTH")]
+    source_distance: Option<String>,
+    /// The pixel at the axis, such as 20um. It serves only to convert --source-distance
+    #[arg(long, value_name = "LENGTH", requires = "source_distance")]
+    pixel_size: Option<String>,
+    /// The row that the central ray meets [default: the middle]
+    #[arg(long, value_name = "Y")]
+    center_row: Option<f64>,
+    /// Incline the beam, and simulate a plate with grains
+    #[arg(long, value_name = "DEG")]
+    lamino: Option<f64>,
     /// Take these views without beam
     #[arg(long, value_name = "I,J", value_delimiter = ',')]
     bad_views: Vec<usize>,
@@ -89,16 +101,40 @@ fn two_ways(text: &str) -> Result<[f64; 2], std::num::ParseFloatError> {
     Ok([across.trim().parse()?, down.trim().parse()?])
 }
 
+fn source_in_pixels(phantom: &Phantom) -> Result<Option<f64>> {
+    let text = match (phantom.beam, &phantom.source_distance) {
+        (None | Some(Beam::Parallel), None) => return Ok(None),
+        (Some(_), None) => return Err(Error::usage("source_distance", "a fan or a cone needs it")),
+        (Some(Beam::Parallel), Some(_)) => {
+            return Err(Error::usage("source_distance", "it needs `beam=cone`, or fan"));
+        }
+        (_, Some(text)) => text,
+    };
+    if let Ok(pixels) = text.parse() {
+        return Ok(Some(pixels));
+    }
+    let mut options = Options::default();
+    options.set("source_distance", text)?;
+    options.set("pixel_size", phantom.pixel_size.as_deref().unwrap_or("none"))?;
+    match (options.source_distance, options.pixel_size) {
+        (Some(Length::Pixels(pixels)), _) => Ok(Some(pixels)),
+        (Some(Length::Centimetres(length)), Some(PixelSize::Centimetres(pixel))) => Ok(Some(length / pixel)),
+        _ => Err(Error::usage("pixel_size", "`source_distance` needs it, unless that is in pixels")),
+    }
+}
+
 pub fn command() -> Command {
     Phantom::augment_args(Command::new("phantom"))
-        .about("Write a simulated scan of beads in a cylinder, from exact line integrals")
+        .about("Write a simulated scan of beads in a cylinder or a plate, from exact line integrals")
 }
 
 pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let phantom = Phantom::from_arg_matches(matches).map_err(Error::external)?;
     let Phantom { views, width, rows, endpoint, half_tomo, .. } = phantom;
+    let spreads = phantom.beam.is_some_and(|beam| beam != Beam::Parallel);
     let mut scan = Simulation::new(views, width, rows);
-    scan.range = phantom.range.unwrap_or(if half_tomo { 360.0 } else { 180.0 });
+    scan.range =
+        phantom.range.unwrap_or(if half_tomo || phantom.lamino.is_some() || spreads { 360.0 } else { 180.0 });
     scan.endpoint = endpoint;
     scan.center = phantom.center;
     scan.half_tomo = half_tomo;
@@ -111,7 +147,10 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     scan.flaws.tilt = phantom.tilt;
     scan.flaws.jitter = phantom.jitter.unwrap_or_default();
     scan.flaws.drift = phantom.drift.unwrap_or_default();
-    scan.flaws.source_distance = phantom.source_distance;
+    scan.flaws.source_distance = source_in_pixels(&phantom)?;
+    scan.cone = phantom.beam == Some(Beam::Cone);
+    scan.lamino = phantom.lamino;
+    scan.center_row = phantom.center_row;
     scan.flaws.bad_views = phantom.bad_views;
     scan.flaws.decay = phantom.decay;
     scan.flaws.full_scale = phantom.full_scale;
@@ -125,9 +164,15 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let range = scan.range;
     let center = scan.axis();
     let density = scan.density();
+    let body = if scan.lamino.is_some() { "plate" } else { "cylinder" };
+    let beam = match (phantom.beam.filter(|_| spreads).zip(scan.flaws.source_distance), scan.lamino) {
+        (Some((beam, distance)), _) => format!("; it needs --beam {beam} --source-distance {distance}px"),
+        (_, Some(degrees)) => format!("; it needs --lamino {degrees}"),
+        _ => String::new(),
+    };
     Ok(Answer {
         text: format!(
-            "{output}: {views} views over {range}° × {rows} rows × {width} columns, center {center}, cylinder of {density:.5} per pixel"
+            "{output}: {views} views over {range}° × {rows} rows × {width} columns, center {center}, {body} of {density:.5} per pixel{beam}"
         ),
         json: json!({ "output": output, "shape": [views, rows, width], "range": range, "endpoint": endpoint, "center": center, "density": density }),
     })

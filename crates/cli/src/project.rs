@@ -13,10 +13,12 @@ pub fn command() -> Command {
         .override_usage("sinoray project <VOLUME> -o <OUTPUT> --views <N> --range <DEG> [OPTIONS]")
         .arg(count("view-count", "views", "The number of views over --range"))
         .arg(count("width", "width", "Detector columns (as many as a slice has)"))
-        .mut_arg("config", |config| config.help("The options but --views and --width, as TOML; flags win"))
+        .arg(count("height", "height", "Detector rows, for a cone or laminography (one for each slice of a cone; as many as hold a plate)"))
+        .mut_arg("config", |config| config.help("The options but --views, --width and --height, as TOML; flags win"))
         .mut_arg("input", |input| input.value_name("VOLUME"))
         .mut_arg("center", |center| center.value_name("X").help("The detector column of the rotation axis, which goes through the middle of each slice (the middle)"))
         .mut_arg("pixel-size", |size| size.help("Such as 1.3um, if the values are in 1/cm; none takes them per pixel (as sinoray recorded it)"))
+        .mut_arg("lamino", |lamino| lamino.value_name("DEG"))
         .mut_arg("dataset", |dataset| dataset.help("The HDF5 dataset, where there are several"))
         .mut_arg("gpus", |gpus| gpus.help("The GPUs to use (0)"))
         .mut_arg("output", |output| output.help("x.npy, x.tif, x.h5 (Data Exchange, with the angles), or a folder x/"))
@@ -27,6 +29,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let mut projection = Projection::default();
     projection.views = matches.get_one("view-count").copied();
     projection.width = matches.get_one("width").copied();
+    projection.height = matches.get_one("height").copied();
     let Projected { shape: shape @ [slices, views, columns], center, backend, .. } =
         project(arguments::input(matches), projection, &options, watcher)?;
     let output = options.output.expect("a run without an output is refused").display().to_string();

@@ -22,7 +22,8 @@ pub use cancel::Cancel;
 pub use error::{DeviceError, Error, Memory, Result};
 pub use filter::{Filter, Padding, Response, Window, padded_length};
 pub use geometry::{
-    Blend, Compat, FanRay, Geometry, GeometryBuilder, Ray, RowWeights, SolverGrid, Unit, View, ViewMatrix, VolumeBuilder, VolumeGeometry, Wedge, even_angles,
+    Blend, Compat, FanRay, Geometry, GeometryBuilder, Ray, RowWeights, SolverGrid, Unit, View, ViewMatrix,
+    VolumeBuilder, VolumeGeometry, Wedge, even_angles,
 };
 pub use repair::NonFinite;
 pub use rustfft::num_complex::Complex;

@@ -99,6 +99,14 @@ named_enum! {
         NotConverged = "not-converged",
         /// The slices of an iterative method are far from fitting the data.
         PoorFit = "poor-fit",
+        /// The stage turns the other way than its angles say, which matters unless the rays are parallel.
+        WrongSense = "wrong-sense",
+        /// The laminography angle was estimated, but with doubt.
+        LaminoUnsure = "lamino-unsure",
+        /// The laminography angle is not what it was said to be.
+        WrongLamino = "wrong-lamino",
+        /// Views that were given one by one are far from a circular scan.
+        NotCircular = "not-circular",
     }
 }
 

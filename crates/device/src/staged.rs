@@ -153,7 +153,8 @@ impl DeviceWeights {
             None => (&[], 0.0),
         };
         let by_sample = weights.by_sample.as_deref();
-        let samples = by_sample.map_or(&[][..], |factors| factors.as_slice().expect("a new array is contiguous"));
+        let samples =
+            by_sample.map_or(&[][..], |factors| factors.as_slice().expect("a new array is contiguous"));
         let tables = DeviceBuffer::from_host(device, &[&weights.views, by_column, axes, samples].concat())?;
         // The tables lie one after another, and the kernels take a null pointer for an absent one.
         let address_of = |table: &[f32], offset: usize| {

@@ -30,7 +30,9 @@ mod volume;
 
 pub use output::Format;
 pub use record::{Description, Part};
-pub use scan::{Flip, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Sinograms, StoredVolume, Values};
+pub use scan::{
+    Beam, Flip, Length, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Sinograms, StoredVolume, Values,
+};
 pub use text::selection::Selection;
 pub use text::units::AngleUnit;
 pub use volume::{Destination, Existing, Merged, Opened, VolumeWriter, merge};

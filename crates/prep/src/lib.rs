@@ -1,7 +1,7 @@
 //! From raw frames to line integrals, on a GPU or the CPU: reducing flats and darks,
 //! normalising, binning and the logarithm ([`Correction`]); bright spots, phase retrieval, blurs and
 //! rings ([`Step`]); tilt and shifts ([`Alignment`], [`AlignmentFinder`]); and the rotation axis
-//! ([`CenterFinder`]).
+//! ([`CenterFinder`], or [`AxisFinder`] if the beam spreads or is inclined).
 //!
 //! ```
 //! use ndarray::Array3;
@@ -17,6 +17,7 @@
 //! ```
 
 mod alignment;
+mod axis;
 mod beam;
 mod center;
 mod consistency;
@@ -39,6 +40,7 @@ mod survey;
 pub mod symptoms;
 
 pub use alignment::Alignment;
+pub use axis::{AxisEstimate, AxisFinder};
 pub use center::{BandMatch, CenterEstimate, CenterFinder};
 pub use consistency::{AlignmentEstimate, AlignmentFinder};
 pub use correction::Correction;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sinoray::files::{self, Center, CheckFiles, OpenScan, Options, Shifts, Sweep, Tilt};
+use sinoray::files::{self, Center, CheckFiles, Lamino, OpenScan, Options, Shifts, Sweep, Tilt};
 
 use crate::arrays;
 use crate::errors::raise;
@@ -22,6 +22,12 @@ fn numbers_of<'py>(py: Python<'py>, settled: &Options) -> PyResult<Bound<'py, Py
     }
     if let Some(Shifts::Given(shifts)) = &settled.shifts {
         fields.set_item("shifts", &shifts[..])?;
+    }
+    if let Some(Lamino::Degrees(degrees)) = settled.lamino {
+        fields.set_item("lamino", degrees)?;
+    }
+    if let Some(reverse) = settled.reverse {
+        fields.set_item("reverse", reverse)?;
     }
     if let Some(threshold) = settled.outliers {
         fields.set_item("outliers", threshold)?;
@@ -106,6 +112,7 @@ pub fn check(
     fields.set_item("center_error", found.center_error)?;
     fields.set_item("tilt_degrees", found.tilt_degrees)?;
     fields.set_item("tilt_error", found.tilt_error)?;
+    fields.set_item("lamino_degrees", found.lamino_degrees)?;
     fields.set_item("rows", <(_, _)>::from(found.rows))?;
     fields.set_item("noise", found.noise)?;
     fields.set_item("resolution", found.resolution)?;

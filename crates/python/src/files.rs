@@ -10,6 +10,7 @@ use sinoray::files::{self, Call, OpenScan, ReferenceFrames, Scan};
 use sinoray::{Cancel, Error, Layout, Result, Sample};
 use sinoray_core::{memory, with_sample_type};
 
+use crate::errors::raise;
 use crate::options::PyOptions;
 use crate::running::{Listener, run, watch};
 
@@ -136,7 +137,11 @@ pub fn read_scan(
     fields.set_item("format", scan.format())?;
     fields.set_item("pixel_size_cm", options.pixel_size_cm(scan.metadata()))?;
     fields.set_item("energy_kev", scan.metadata().energy_kev)?;
-    fields.set_item("distance_cm", scan.metadata().distance_cm)?;
+    let beam = sinoray::arrays::stated_beam(&scan.metadata(), &options).map_err(raise)?;
+    fields.set_item("distance_cm", beam.distance_cm)?;
+    fields.set_item("beam", scan.metadata().beam.map(|beam| beam.name()))?;
+    fields.set_item("source_distance_pixels", beam.source_distance_pixels)?;
+    fields.set_item("center_row", scan.metadata().center_row)?;
     fields.set_item("half_tomo", scan.metadata().half_tomo)?;
     Ok(fields)
 }

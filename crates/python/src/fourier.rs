@@ -4,9 +4,11 @@ use std::sync::OnceLock;
 
 use ndarray::{Axis, Ix2, Ix3};
 use pyo3::prelude::*;
-use sinoray::{Backend, Complex, Operation, Resources};
+use sinoray::arrays::AnyGeometry;
+use sinoray::{Backend, Complex, Error, Operation, Resources};
 
 use crate::arrays::{self, on_gpu};
+use crate::errors::raise;
 use crate::options::PyOptions;
 use crate::plan::{Extras, Geometry, gpu_numbers};
 use crate::running::{Listener, run, watch};
@@ -21,6 +23,7 @@ pub struct Projector {
     adjoint: OnceLock<Operation>,
     resources: Resources,
     threads: Option<usize>,
+    is_of_volume: bool,
     #[pyo3(get)]
     geometry: Py<Geometry>,
 }
@@ -45,7 +48,8 @@ impl Projector {
             adjoint: OnceLock::new(),
             resources,
             threads,
-            geometry: Py::new(py, Geometry(geometry))?,
+            is_of_volume: matches!(geometry, AnyGeometry::Volume(_)),
+            geometry: Py::new(py, Geometry(geometry.plane().clone()))?,
         })
     }
 
@@ -53,12 +57,23 @@ impl Projector {
     fn on_cpu(py: Python<'_>, geometry: Py<Geometry>) -> PyResult<Self> {
         let resources = Resources::new().backend(Backend::Cpu);
         let operation = run(py, None, |_| Operation::projection(&geometry.get().0, &resources))?;
-        Ok(Self { operation, adjoint: OnceLock::new(), resources, threads: None, geometry })
+        Ok(Self {
+            operation,
+            adjoint: OnceLock::new(),
+            resources,
+            threads: None,
+            is_of_volume: false,
+            geometry,
+        })
     }
 
     #[getter]
     fn gpus(&self) -> Vec<usize> {
         gpu_numbers(self.operation.devices())
+    }
+
+    fn outputs_of(&self, inputs: usize) -> PyResult<usize> {
+        self.operation.outputs_of(inputs).map_err(raise)
     }
 
     fn run(
@@ -78,6 +93,13 @@ impl Projector {
         output: &Bound<'_, PyAny>,
         listener: Listener,
     ) -> PyResult<arrays::HeldBytes> {
+        if self.is_of_volume {
+            return Err(raise(Error::invalid(
+                "the beam of an adjoint",
+                "parallel and level",
+                "a cone, or inclined",
+            )));
+        }
         let adjoint = match self.adjoint.get() {
             Some(adjoint) => adjoint,
             None => {

@@ -20,11 +20,16 @@ pub struct Extras {
     centered: Option<bool>,
     scale: Option<f64>,
     slices: Option<usize>,
+    rows: Option<usize>,
+    depth: Option<usize>,
+    vectors: Option<Vec<[f64; 12]>>,
 }
 
 impl From<Extras> for sinoray::arrays::Extras {
-    fn from(Extras { angles, axis_shifts, slice_shape, centered, scale, slices }: Extras) -> Self {
-        Self { angles, axis_shifts, slice_shape, centered, scale, slices }
+    fn from(extras: Extras) -> Self {
+        let Extras { angles, axis_shifts, slice_shape, centered, scale, slices, rows, depth, vectors } =
+            extras;
+        Self { angles, axis_shifts, slice_shape, centered, scale, slices, rows, depth, vectors }
     }
 }
 
@@ -96,7 +101,7 @@ impl Plan {
         let (geometry, plan) = watch(py, options.0.threads, &listener, |watcher, _| {
             sinoray::arrays::plan(shape, extras.into(), response, policy(repair), &options.0, watcher)
         })?;
-        Ok(Self { plan, geometry: Py::new(py, Geometry(geometry))? })
+        Ok(Self { plan, geometry: Py::new(py, Geometry(geometry.plane().clone()))? })
     }
 
     #[getter]
@@ -107,6 +112,10 @@ impl Plan {
     #[getter]
     fn gpus(&self) -> Vec<usize> {
         gpu_numbers(self.plan.devices())
+    }
+
+    fn outputs_of(&self, inputs: usize) -> PyResult<usize> {
+        self.plan.operation().outputs_of(inputs).map_err(raise)
     }
 
     fn run(

@@ -2,10 +2,11 @@
 
 use sinoray_core::WarningCode;
 use sinoray_core::limits::MAX_ITERATIONS;
+use sinoray_core::memory::Bytes;
 use sinoray_core::wording::Spelling;
 
 use crate::watcher::Watcher;
-use crate::{CenterEstimate, DeviceError, Error, Geometry, Report, Result};
+use crate::{AxisEstimate, CenterEstimate, DeviceError, Error, Geometry, Report, Result};
 
 /// With less than this many degrees covered, the angles were probably converted twice.
 const NEXT_TO_NO_ARC: f64 = 15.0;
@@ -16,7 +17,7 @@ pub(crate) fn tell_of_fallback(reason: Option<&DeviceError>, watcher: &mut Watch
     }
 }
 
-pub(crate) fn warn_of_wedges(geometry: &Geometry, half_tomo: bool, watcher: &mut Watcher<'_>) {
+pub(crate) fn warn_of_wedges(geometry: &Geometry, watcher: &mut Watcher<'_>) {
     let angles = geometry.angles();
     if angles.len() > 1 && angles.iter().all(|&angle| angle == angles[0]) {
         let text =
@@ -25,7 +26,7 @@ pub(crate) fn warn_of_wedges(geometry: &Geometry, half_tomo: bool, watcher: &mut
     }
     let Some(first) = geometry.missing_wedges().first() else { return };
     let missing: f64 = geometry.missing_wedges().iter().map(|wedge| wedge.width.to_degrees()).sum();
-    let needed = if half_tomo { 360.0 } else { 180.0 };
+    let needed = (10.0 * geometry.needed_arc().to_degrees()).round() / 10.0;
     let hint = if missing > needed - NEXT_TO_NO_ARC { "; check the unit of the angles" } else { "" };
     let start = first.start.to_degrees();
     watcher.warn(
@@ -66,6 +67,13 @@ pub(crate) fn warn_of_center(
             ),
         );
     }
+}
+
+/// The same for a fan, a cone or laminography, whose estimate has the whole tilt.
+pub(crate) fn tell_of_axis(axis: &AxisEstimate, rows: usize, undone: f64, watcher: &mut Watcher<'_>) {
+    let mut estimate = CenterEstimate::from(axis.clone());
+    estimate.tilt_degrees = axis.tilt_degrees.map(|whole| whole - undone).filter(|left| left.abs() > 1e-3);
+    tell_of_estimate(&estimate, rows, undone, watcher);
 }
 
 /// Says what the axis finder made of a detector of so many rows, once a tilt was `undone`.
@@ -135,6 +143,12 @@ pub fn tell_of_samples(report: &Report, samples: usize, watcher: &mut Watcher<'_
     tell_of_repairs(report.repaired, samples, watcher);
     tell_of_dark_samples(report.at_dark, watcher);
     warn_of_convergence(report, watcher);
+    if report.spooled > 0 {
+        watcher.info(format!(
+            "the rows that a slab needs did not fit the budget, so {} were kept in a temporary file (`scratch`)",
+            Bytes(report.spooled)
+        ));
+    }
 }
 
 fn tell_of_repairs(repaired: u64, samples: usize, watcher: &mut Watcher<'_>) {

@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use sinoray_core::WarningCode;
 use sinoray_core::sync::lock;
-use sinoray_io::{StoredViews, Values};
+use sinoray_io::{Metadata, StoredViews, Values};
 use sinoray_prep::projections::{Projections, Straightened};
 use sinoray_prep::symptoms::outlier_threshold;
 
-use crate::options::{Center, Options, Shifts, Tilt};
-use crate::recipe::{AlignRecipe, for_option};
+use crate::options::{Center, Lamino, Options, Shifts, Tilt};
+use crate::recipe::{AlignRecipe, Rays, for_option};
 use crate::watcher::Watcher;
 use crate::{
-    AlignmentEstimate, AlignmentFinder, Cancel, CenterEstimate, CenterFinder, Domain, Error, Result,
+    AlignmentEstimate, AlignmentFinder, AxisEstimate, AxisFinder, Cancel, CenterEstimate, CenterFinder,
+    Domain, Error, Result,
 };
 
 /// A scan that estimates are made of. They run on the CPU, so they are the same on every machine and need not
@@ -26,6 +27,8 @@ pub(crate) struct Subject<'a> {
     /// The detector column that its samples begin with.
     pub first_column: f64,
     pub views: &'a StoredViews,
+    pub rays: Rays,
+    pub metadata: Metadata,
     /// The bytes that the axis finder may hold at a time.
     pub memory: u64,
 }
@@ -53,7 +56,9 @@ impl<K: PartialEq, V: Clone> Memo<K, V> {
 #[derive(Default)]
 pub(crate) struct Estimates {
     threshold: Memo<Domain, f64>,
-    alignment: Memo<(Option<Tilt>, Option<Shifts>), AlignmentEstimate>,
+    alignment: Memo<(Option<Tilt>, Option<Shifts>, Vec<f64>), AlignmentEstimate>,
+    /// With whether the file's shifts have the other sign.
+    axis: Memo<AxisFinder, (AxisEstimate, bool)>,
 }
 
 #[derive(Clone)]
@@ -71,6 +76,10 @@ impl Options {
         options.shifts = None;
         options.outliers = None;
         options.outlier_size = None;
+        // The steepest angle gives the most slices, so `rows` is not refused too early.
+        if options.lamino == Some(Lamino::Auto) {
+            options.lamino = Some(Lamino::Degrees(crate::limits::MAX_INCLINATION));
+        }
         options
     }
 
@@ -137,25 +146,56 @@ pub(crate) fn of_all_views(shifts: &[[f64; 2]], views: &StoredViews) -> Vec<[f64
 }
 
 impl Subject<'_> {
-    /// The options with a number for each that was left to the scan, but for the centre.
-    pub fn settle(&self, options: &Options, kept: &Estimates, watcher: &mut Watcher<'_>) -> Result<Options> {
+    /// The options with a number for each that was left to the scan, but for the centre. Unless the rays are level and
+    /// parallel, that is found with the rest and comes beside them.
+    pub fn settle(
+        &self,
+        options: &Options,
+        kept: &Estimates,
+        watcher: &mut Watcher<'_>,
+    ) -> Result<(Options, Option<AxisEstimate>)> {
         let mut settled = options.clone();
         settled.read_shifts(self.views)?;
+        let has_stated_shifts =
+            !self.views.shifts.is_empty() && matches!(settled.shifts, None | Some(Shifts::Stored));
+        if has_stated_shifts {
+            watcher.info("the shifts that the file states are undone (`shifts`)");
+            settled.shifts = Some(Shifts::Given(self.views.shifts.clone().into()));
+        }
+        if self.metadata.is_tilted && !self.rays.are_level_and_parallel() {
+            settled.tilt.get_or_insert(Tilt::Auto);
+        }
         settled.settle_outliers(self.scan, self.values, kept, watcher)?;
+        let axis = match self.axis_finder(&settled, &watcher.cancel) {
+            Some(finder) => self.settle_axis(finder, &mut settled, has_stated_shifts, &kept.axis, watcher)?,
+            None => {
+                self.settle_alignment(&mut settled, kept, watcher)?;
+                None
+            }
+        };
+        Ok((settled, axis))
+    }
+
+    fn settle_alignment(
+        &self,
+        settled: &mut Options,
+        kept: &Estimates,
+        watcher: &mut Watcher<'_>,
+    ) -> Result<()> {
         let finds_tilt = settled.tilt == Some(Tilt::Auto);
         let finds_shifts = matches!(settled.shifts, Some(Shifts::Auto | Shifts::Stored));
         if !finds_tilt && !finds_shifts {
-            return Ok(settled);
+            return Ok(());
         }
-        let key = (settled.tilt, settled.shifts.clone());
+        let key = (settled.tilt, settled.shifts.clone(), self.angles.to_vec());
         let mut estimate =
-            kept.alignment.get_or_make(key, || self.find_alignment(&settled, &watcher.cancel))?;
+            kept.alignment.get_or_make(key, || self.find_alignment(settled, &watcher.cancel))?;
         if finds_tilt {
             watcher.info(format!("the tilt is {}°", estimate.tilt_degrees));
             settled.tilt = Some(Tilt::Degrees(estimate.tilt_degrees));
         }
         if finds_shifts {
-            if let Some(Center::At(center)) = options.center {
+            if let Some(Center::At(center)) = settled.center {
                 estimate = estimate.about(center - self.first_column);
             }
             let [across, down] =
@@ -171,7 +211,7 @@ impl Subject<'_> {
                 format!("{what} unsure: {doubt}. Compare slices with and without"),
             );
         }
-        Ok(settled)
+        Ok(())
     }
 
     /// A finder that keeps the tilt and the shifts that the options give, once any file is read.

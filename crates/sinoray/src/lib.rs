@@ -47,6 +47,8 @@ mod stream;
 #[doc(hidden)]
 pub mod arrays;
 #[cfg(feature = "files")]
+mod axis;
+#[cfg(feature = "files")]
 mod checks;
 #[cfg(feature = "files")]
 mod estimates;
@@ -82,14 +84,15 @@ pub use resources::{Backend, Resources};
 pub use sinoray_backproject::Kernel;
 pub use sinoray_core::{
     Cancel, Compat, Complex, DeviceError, Error, Filter, Geometry, GeometryBuilder, Layout, Memory,
-    NonFinite, Padding, Result, Sample, SampleType, Unit, VolumeBuilder, VolumeGeometry, Wedge, Window, even_angles, limits,
+    NonFinite, Padding, Result, Sample, SampleType, Unit, VolumeBuilder, VolumeGeometry, Wedge, Window,
+    even_angles, limits,
 };
 pub use sinoray_fourier::{Nufft, NufftBuilder, Projector};
 #[doc(hidden)]
 pub use sinoray_prep::Noise;
 pub use sinoray_prep::{
-    Alignment, AlignmentEstimate, AlignmentFinder, CenterEstimate, CenterFinder, Correction, Domain,
-    Reduction, References, Step,
+    Alignment, AlignmentEstimate, AlignmentFinder, AxisEstimate, AxisFinder, CenterEstimate, CenterFinder,
+    Correction, Domain, Reduction, References, Step,
 };
 pub use stream::{Block, Job, Progress, Sink, Source};
 

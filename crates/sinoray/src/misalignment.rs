@@ -15,7 +15,10 @@ pub(crate) fn glance(
     recipe: &Recipe,
     watcher: &mut Watcher<'_>,
 ) -> Result<()> {
-    let Some(angles) = &recipe.input.angles else { return Ok(()) };
+    let Some(angles) = recipe.input.angles.as_ref().filter(|_| recipe.beam.rays.are_level_and_parallel())
+    else {
+        return Ok(());
+    };
     let Glance { stretch, source_distance, jitter } = Glance::at(sinogram, angles)?;
     let step = column_step as f64;
     if let Some(stretch) = stretch {
@@ -26,7 +29,7 @@ pub(crate) fn glance(
         return Ok(());
     }
     if let Some(distance) = source_distance {
-        watcher.warn(WarningCode::FanBeam, fan_text(distance * step));
+        watcher.warn(WarningCode::FanBeam, fan_text(distance * step, recipe.input.shape[0]));
     }
     if let Some(pixels) = jitter {
         let text = format!("the views jitter by about {:.1} pixels rms; add `shifts=auto`", pixels * step);
@@ -35,10 +38,12 @@ pub(crate) fn glance(
     Ok(())
 }
 
-pub(crate) fn fan_text(source_distance: f64) -> String {
+pub(crate) fn fan_text(source_distance: f64, rows: usize) -> String {
     format!(
         "opposite views match only as in a fan beam, with its source about {source_distance:.0} pixels from the axis. \
-         The rays are taken as parallel, so slices blur towards their rim"
+         The rays are taken as parallel, so slices blur towards their rim; give `beam={}`, and \
+         `source_distance={source_distance:.0}px` or the true one",
+        if rows > 1 { "cone" } else { "fan" }
     )
 }
 

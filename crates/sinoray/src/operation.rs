@@ -192,7 +192,8 @@ impl Operation {
         sample_bytes: usize,
         job: Job<'_>,
     ) -> Result<Option<crate::Kernel>> {
-        let (work, _) = self.complete(job)?.check(shape, self.shapes.input, self.halo, self.reach.as_ref())?;
+        let (work, _) =
+            self.complete(job)?.check(shape, self.shapes.input, self.halo, self.reach.as_ref())?;
         match &self.engines[0] {
             Engine::Cpu(engine) => Ok(engine.kernel()),
             Engine::Cuda(engine) => engine.kernel_of_stream(&work, sample_bytes),
@@ -201,7 +202,8 @@ impl Operation {
 
     /// Checks a job. Any noise is measured on all of the input, so that it is the same for each part of a job.
     fn work<'a>(&self, job: Job<'a>, input: &dyn Stack) -> Result<(Work<'a>, Observer<'a>)> {
-        let (mut work, observer) = job.check(input.shape(), self.shapes.input, self.halo, self.reach.as_ref())?;
+        let (mut work, observer) =
+            job.check(input.shape(), self.shapes.input, self.halo, self.reach.as_ref())?;
         if self.needs_noise && work.noise.is_none() {
             work.noise = Some(noise_of(input, work.correction)?);
         }

@@ -28,7 +28,8 @@ struct Landings {
 
 impl Fan {
     pub fn of(geometry: &Geometry) -> Result<Option<Self>> {
-        let of_rays = |(distance, rays): (f64, _)| Self { rays, nearness: distance.recip(), corner: geometry.corner() };
+        let of_rays =
+            |(distance, rays): (f64, _)| Self { rays, nearness: distance.recip(), corner: geometry.corner() };
         Ok(geometry.fan()?.map(of_rays))
     }
 
@@ -65,7 +66,8 @@ pub fn add_views<const LANES: usize>(block: &Block<'_>, fan: &Fan, sums: &mut Su
     let y_of = |row: usize| fan.corner[1] + (block.top + row) as f64;
     let mut spare = Vec::new();
     for (ray, parallel) in fan.rays.iter().zip(block.rays) {
-        let corners = [0, height - 1].map(|row| [xs[0], xs[SIDE - 1]].map(|x| fan.landing(ray, x, y_of(row))[0]));
+        let corners =
+            [0, height - 1].map(|row| [xs[0], xs[SIDE - 1]].map(|x| fan.landing(ray, x, y_of(row))[0]));
         let first_bin = corners.as_flattened().iter().copied().fold(f64::MAX, f64::min).floor() - 1.0;
         let last_bin = corners.as_flattened().iter().copied().fold(f64::MIN, f64::max).ceil() + 1.0;
         if last_bin < 0.0 || first_bin >= block.columns as f64 {

@@ -3,13 +3,14 @@
 use bytemuck::cast;
 use wide::{f32x4, f32x16, i32x4, i32x16};
 
-use super::{Routines, fan};
 use super::landing::{ABSCISSA_MASK, Block, FRACTION_BITS, VIEWS, tiles};
 use super::simd::Simd;
 use super::single::{Sums, Windows, add_tile};
 use super::stack::{Workspace, add_views};
+use super::{Routines, fan};
 
-pub const ROUTINES: Routines = Routines { single, stack, fan_single: fan::add_views, fan_stack: fan::add_views, min_stack: 3 };
+pub const ROUTINES: Routines =
+    Routines { single, stack, fan_single: fan::add_views, fan_stack: fan::add_views, min_stack: 3 };
 
 fn stack(block: &Block<'_>, workspace: &mut Workspace) {
     add_views::<_, 2>(Portable, block, workspace);

@@ -81,7 +81,11 @@ impl CudaFan {
                         stream.launch(function, launch, args![maps, rays, count, self.fan, target, waves])?;
                     }
                     Kernel::Tensor => {
-                        stream.launch(function, launch, args![rows, columns as i32, rays, count, self.fan, target])?;
+                        stream.launch(
+                            function,
+                            launch,
+                            args![rows, columns as i32, rays, count, self.fan, target],
+                        )?;
                     }
                     _ => stream.launch(
                         function,

@@ -64,7 +64,11 @@ impl Beam {
             .transpose()?;
         let texture_shape = [rays.len().min(rays::MAX_VIEWS), geometry.row_weights().extended_columns];
         let texture = may_use(Kernel::Texture).then(|| Texture::new(device, texture_shape)).transpose()?;
-        Ok(Self::Parallel { rays: DeviceBuffer::from_host(device, &rays::in_order(rays))?, in_fours, texture })
+        Ok(Self::Parallel {
+            rays: DeviceBuffer::from_host(device, &rays::in_order(rays))?,
+            in_fours,
+            texture,
+        })
     }
 }
 
@@ -232,8 +236,12 @@ impl CudaBackprojector {
         };
         let (table, texture) = match &self.beam {
             // SAFETY: the variant, the rows and the output were checked above.
-            Beam::Fan(fan) => return unsafe { fan.enqueue(stream, variant.kernel, function, launch(1), staged, target) },
-            Beam::Parallel { in_fours: Some(fours), .. } if variant.kernel == Kernel::TensorHopper => (fours, &None),
+            Beam::Fan(fan) => {
+                return unsafe { fan.enqueue(stream, variant.kernel, function, launch(1), staged, target) };
+            }
+            Beam::Parallel { in_fours: Some(fours), .. } if variant.kernel == Kernel::TensorHopper => {
+                (fours, &None)
+            }
             Beam::Parallel { rays, texture, .. } => (rays, texture),
         };
         let table = table.as_slice();

@@ -125,13 +125,16 @@ impl Variant {
         }
     }
 
-    fn among(all: &'static [Self], card: &Capabilities, kernel: Option<Kernel>) -> Result<Vec<&'static Self>> {
+    fn among(
+        all: &'static [Self],
+        card: &Capabilities,
+        kernel: Option<Kernel>,
+    ) -> Result<Vec<&'static Self>> {
         let is_wanted = |variant: &&Self| match kernel {
             Some(kernel) => variant.kernel == kernel,
             None => variant.kernel != Kernel::Texture,
         };
-        let choices: Vec<_> =
-            all.iter().filter(is_wanted).filter(|variant| variant.runs_on(card)).collect();
+        let choices: Vec<_> = all.iter().filter(is_wanted).filter(|variant| variant.runs_on(card)).collect();
         match kernel {
             Some(kernel) if choices.is_empty() => kernel.unavailable(why_unavailable(kernel, card)),
             _ => Ok(choices),

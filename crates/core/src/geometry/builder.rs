@@ -4,7 +4,9 @@ use std::ops::Range;
 use super::redundancy::{self, Fan};
 use super::volume_builder::LEAST_DEPTH;
 use super::{Circle, Compat, Geometry, RowWeights, even_angles, to_farthest_corner, view_weights};
-use crate::limits::{MAX_COLUMNS, MAX_OFFSET, MAX_SLICE_SIDE, MAX_SOURCE_DISTANCE, MAX_VIEWS, check_count, within};
+use crate::limits::{
+    MAX_COLUMNS, MAX_OFFSET, MAX_SLICE_SIDE, MAX_SOURCE_DISTANCE, MAX_VIEWS, check_count, within,
+};
 use crate::{Error, Result};
 
 /// How the rays of a view run. All but the first two belong to a volume.
@@ -165,7 +167,11 @@ impl GeometryBuilder {
         let narrowest = fans.iter().map(half_angle).fold(f64::MAX, f64::min);
         let (coverage, short_scan, needed_arc) = match self.rays {
             Rays::Inclined(inclination) if inclination != 0.0 && half_tomo => {
-                return Err(Error::invalid("a laminography scan", "centred, since opposite views differ", "half-tomo"));
+                return Err(Error::invalid(
+                    "a laminography scan",
+                    "centred, since opposite views differ",
+                    "half-tomo",
+                ));
             }
             Rays::Inclined(inclination) if inclination != 0.0 => {
                 (redundancy::of_inclined(&angles, inclination), None, TAU)

@@ -271,7 +271,9 @@ impl Geometry {
         };
         match self.rays {
             Rays::Parallel => Ok(None),
-            Rays::Fan(distance) => Ok(Some((distance, self.angles.iter().zip(&self.shifts).map(ray).collect()))),
+            Rays::Fan(distance) => {
+                Ok(Some((distance, self.angles.iter().zip(&self.shifts).map(ray).collect())))
+            }
             _ => Err(Error::invalid("the geometry of single slices", "their own", "the plane of a volume")),
         }
     }

@@ -79,7 +79,8 @@ impl View {
     pub fn matrix(&self) -> ViewMatrix {
         let inverse = DMat3::from_cols(self.start[1], self.start[2], self.direction[0]).inverse();
         let origin = self.source.unwrap_or(self.start[0]);
-        let [across, down, depth] = [0, 1, 2].map(|row| inverse.row(row).extend(-inverse.row(row).dot(origin)));
+        let [across, down, depth] =
+            [0, 1, 2].map(|row| inverse.row(row).extend(-inverse.row(row).dot(origin)));
         match self.source {
             Some(_) => ViewMatrix { across: across / depth.w, down: down / depth.w, depth: depth / depth.w },
             None => ViewMatrix { across, down, depth: DVec4::W },

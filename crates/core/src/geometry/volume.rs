@@ -102,7 +102,8 @@ impl VolumeGeometry {
     pub fn corners(&self, beyond: f64) -> [DVec3; 4] {
         let [left, top] = self.plane.corner.map(|first| first - beyond);
         let [height, width] = self.plane.slice_shape.map(|length| (length - 1) as f64 + 2.0 * beyond);
-        [[0.0, 0.0], [width, 0.0], [0.0, height], [width, height]].map(|[x, y]| DVec3::new(left + x, top + y, 0.0))
+        [[0.0, 0.0], [width, 0.0], [0.0, height], [width, height]]
+            .map(|[x, y]| DVec3::new(left + x, top + y, 0.0))
     }
 
     /// The least `depth` of any voxel in any view: its distance from the source over that of the origin.
@@ -149,7 +150,12 @@ impl VolumeGeometry {
         let mut edges: Vec<[f64; 4]> = Vec::new();
         for matrix in self.views.iter().map(View::matrix) {
             for corner in self.corners(beyond).map(|corner| corner.extend(1.0)) {
-                edges.push([matrix.down.dot(corner), matrix.down.z, matrix.depth.dot(corner), matrix.depth.z]);
+                edges.push([
+                    matrix.down.dot(corner),
+                    matrix.down.z,
+                    matrix.depth.dot(corner),
+                    matrix.depth.z,
+                ]);
             }
         }
         let of_slice = |slice: usize| {

@@ -4,7 +4,9 @@ use super::builder::{Rays, check_within};
 use super::redundancy::Fan;
 use super::view::{View, axes_at};
 use super::{Geometry, GeometryBuilder, VolumeGeometry};
-use crate::limits::{MAX_COLUMNS, MAX_INCLINATION, MAX_OFFSET, MAX_SLICE_SIDE, MAX_VIEWS, check_count, within};
+use crate::limits::{
+    MAX_COLUMNS, MAX_INCLINATION, MAX_OFFSET, MAX_SLICE_SIDE, MAX_VIEWS, check_count, within,
+};
 use crate::{Error, Result};
 
 /// No voxel may be nearer to the source than this share of the origin's distance.
@@ -83,7 +85,9 @@ impl VolumeBuilder {
                 (plane, views, *rows)
             }
             Orbit::Inclined { degrees } => {
-                let inclination = within("the laminography angle", degrees, -MAX_INCLINATION..=MAX_INCLINATION)?.to_radians();
+                let inclination =
+                    within("the laminography angle", degrees, -MAX_INCLINATION..=MAX_INCLINATION)?
+                        .to_radians();
                 let plane = scan.clone().rays(Rays::Inclined(inclination)).build()?;
                 let views = each_view(&plane, &|angle, axis| View::inclined(angle, inclination, axis));
                 (plane, views, Self::usual_depth(*rows, degrees))
@@ -99,7 +103,11 @@ impl VolumeBuilder {
         let first_z = if is_by_row { -center_row } else { -((depth - 1) as f64) / 2.0 };
         let geometry = VolumeGeometry { plane, rows: *rows, depth, first_z, views };
         if geometry.least_depth() < LEAST_DEPTH {
-            return Err(Error::invalid("the source", "outside the volume in every view", "within it or beside it"));
+            return Err(Error::invalid(
+                "the source",
+                "outside the volume in every view",
+                "within it or beside it",
+            ));
         }
         Ok(geometry)
     }
@@ -115,7 +123,8 @@ impl VolumeBuilder {
             return Err(Error::invalid("the central row of views that have vectors", "absent", row));
         }
         let view_of = |(index, numbers): (usize, &[f64; 12])| {
-            let [source, middle, across, down] = [0, 3, 6, 9].map(|first| DVec3::from_slice(&numbers[first..]));
+            let [source, middle, across, down] =
+                [0, 3, 6, 9].map(|first| DVec3::from_slice(&numbers[first..]));
             let first = middle - (columns - 1) as f64 / 2.0 * across - (self.rows - 1) as f64 / 2.0 * down;
             let view = View::from_source(source, [first, across, down]);
             let normal = across.cross(down);
@@ -123,7 +132,8 @@ impl VolumeBuilder {
             if faces_the_volume && view.matrix().across.is_finite() && source.truncate().length() > 0.0 {
                 return Ok(view);
             }
-            let expected = "finite, with a source off the axis that faces both the volume and a flat detector";
+            let expected =
+                "finite, with a source off the axis that faces both the volume and a flat detector";
             Err(Error::invalid(format!("the vectors of view {index}"), expected, format!("{numbers:?}")))
         };
         vectors.iter().enumerate().map(view_of).collect()

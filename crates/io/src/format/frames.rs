@@ -167,7 +167,7 @@ pub(crate) fn gather_f32(
 }
 
 /// Pads the lengths of an array to three axes, and refuses absurd ones before anything is allocated.
-pub(super) fn checked_shape(path: &Path, lengths: &[u64]) -> Result<[usize; 3]> {
+pub(crate) fn checked_shape(path: &Path, lengths: &[u64]) -> Result<[usize; 3]> {
     let shape = match *lengths {
         [columns] => [1, 1, columns],
         [rows, columns] => [1, rows, columns],

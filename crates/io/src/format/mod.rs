@@ -4,6 +4,7 @@
 //! [`FRAME_FORMATS`]. HDF5 has no entry, because its files hold many arrays, among which
 //! `scan::hdf5` has to find the scan.
 
+pub(crate) mod compound;
 pub(crate) mod decoding;
 pub(crate) mod frames;
 pub(crate) mod hdf5;

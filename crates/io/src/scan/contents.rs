@@ -7,6 +7,7 @@ use sinoray_core::{Layout, Remark, Result};
 
 use super::adjustments::Adjustments;
 use super::exposure::Exposure;
+use super::options::{Beam, Length, Values};
 use super::references::ReferenceFrames;
 use super::role::{ByRole, Role};
 use super::series::groups::Series;
@@ -25,6 +26,36 @@ pub struct Metadata {
     pub distance_cm: Option<f64>,
     /// Whether the axis is near one edge of the detector.
     pub half_tomo: bool,
+    /// How the rays spread. The pixel size is then that at the axis.
+    pub beam: Option<Beam>,
+    /// From the source to the axis.
+    pub source_distance: Option<Length>,
+    /// From the source to the detector.
+    pub detector_distance_cm: Option<f64>,
+    /// The pitch of the detector itself.
+    pub detector_pixel_cm: Option<f64>,
+    /// The row that the central ray meets.
+    pub center_row: Option<f64>,
+    /// Whether the format leaves open which way the stage turns.
+    pub is_sense_unsure: bool,
+    /// Whether the file states a tilt of the axis. Its sign is not known, so it is measured.
+    pub is_tilted: bool,
+}
+
+impl Metadata {
+    /// A cone, with lengths in centimetres.
+    pub(super) fn of_scanner(source: f64, detector: f64, pitch: f64) -> Self {
+        Self {
+            pixel_size_cm: Some(pitch * source / detector),
+            distance_cm: Some(detector - source).filter(|&beyond| beyond > 0.0),
+            beam: Some(Beam::Cone),
+            source_distance: Some(Length::Centimetres(source)),
+            detector_distance_cm: Some(detector),
+            detector_pixel_cm: Some(pitch),
+            is_sense_unsure: true,
+            ..Self::default()
+        }
+    }
 }
 
 /// Angles as a file holds them.
@@ -68,6 +99,10 @@ pub(super) struct Contents {
     pub exposures: Vec<Exposure>,
     /// For each motor that moved, its position in pixels at each view.
     pub movements: Vec<Vec<f64>>,
+    /// How far the image of each view lies towards higher columns and rows; empty unless the file states that.
+    pub shifts: Vec<[f64; 2]>,
+    /// What the format's samples always are.
+    pub values: Option<Values>,
     /// Whether each stored frame has its columns first, as MATLAB writes them.
     pub is_column_major: bool,
     /// What the file itself asks for.
@@ -104,6 +139,8 @@ impl Contents {
             constants: ByRole::default(),
             exposures: Vec::new(),
             movements: Vec::new(),
+            shifts: Vec::new(),
+            values: None,
             is_column_major: false,
             adjustments: Adjustments::default(),
             metadata: Metadata::default(),

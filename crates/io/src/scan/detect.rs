@@ -6,7 +6,7 @@ use sinoray_core::{Error, Layout, Result};
 
 use super::contents::Contents;
 use super::series::listing::is_glob;
-use super::{hdf5, series};
+use super::{hdf5, scanner, series};
 use crate::disk::{self, has_extension};
 use crate::format::{self, FRAME_FORMATS};
 use crate::text::alternatives;
@@ -22,11 +22,30 @@ pub(super) fn open(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> 
     }
 }
 
+/// The same for a scan, which a scanner's file may describe.
+pub(super) fn open_scan(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
+    if dataset.is_none() {
+        let described =
+            if input.is_dir() { scanner::open_folder(input).map(Ok) } else { scanner::open(input) };
+        if let Some(contents) = described {
+            return contents;
+        }
+    }
+    let mut contents = open(input, dataset, memory)?;
+    if let Some(folder) = contents.series.as_ref().map(|series| disk::folder_of(series.first()).to_owned()) {
+        scanner::warn_of_unused(&folder, &mut contents);
+    }
+    Ok(contents)
+}
+
 pub(super) fn open_file(path: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     let (file, length) = disk::open_file(path)?;
     let Some(frame_format) = FRAME_FORMATS.iter().find(|format| format.recognises(&file)) else {
         if format::hdf5::recognises(&file, length) {
             return hdf5::open(path, dataset, memory);
+        }
+        if format::compound::recognises(&file) && dataset.is_none() {
+            return scanner::zeiss::open(path);
         }
         return Err(if length == 0 { Error::file(path, "it is empty") } else { unknown_format(path) });
     };

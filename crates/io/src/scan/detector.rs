@@ -31,6 +31,19 @@ impl Detector {
         }
     }
 
+    /// A shift across and down the stored frames, as it is on those that are used.
+    pub fn moved(&self, [across, down]: [f64; 2]) -> [f64; 2] {
+        let across = if self.flip.is_left_right() { -across } else { across };
+        let down = if self.flip.is_up_down() { -down } else { down };
+        if self.is_transposed { [down, across] } else { [across, down] }
+    }
+
+    /// Where a place among so many stored rows lies, if they are still rows.
+    pub fn row(&self, stored: f64, rows: usize) -> Option<f64> {
+        let row = if self.flip.is_up_down() { (rows - 1) as f64 - stored } else { stored };
+        (!self.is_transposed).then_some(row)
+    }
+
     /// The stack must have the columns, as [`check_columns`](Self::check_columns) makes sure.
     pub fn apply(&self, mut stack: Arc<dyn Frames>, layout: Layout) -> Arc<dyn Frames> {
         let is_by_view = layout == Layout::Projections;

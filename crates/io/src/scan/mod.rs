@@ -1,6 +1,6 @@
 //! A scan, whatever its format: projections, flats, darks, angles and what else the files say.
 //!
-//! `detect` finds out what a path is, and `series` or `hdf5` reads its [`Contents`](contents::Contents).
+//! `detect` finds out what a path is, and `series`, `scanner` or `hdf5` reads its [`Contents`](contents::Contents).
 //! `open` then applies the options to those, which makes a [`Scan`].
 
 mod adjustments;
@@ -18,6 +18,7 @@ mod options;
 mod reference_choice;
 mod references;
 mod role;
+mod scanner;
 mod series;
 mod sinograms;
 mod spool;
@@ -29,7 +30,7 @@ pub use self::contents::Metadata;
 pub use self::movements::StoredViews;
 pub use self::notes::Note;
 pub use self::open::Scan;
-pub use self::options::{Flip, ScanOptions, Values};
+pub use self::options::{Beam, Flip, Length, ScanOptions, Values};
 pub use self::references::ReferenceFrames;
 pub use self::sinograms::Sinograms;
 pub use self::stored::StoredVolume;

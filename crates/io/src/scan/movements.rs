@@ -47,11 +47,13 @@ pub struct StoredViews {
     pub chosen: Vec<usize>,
     /// For each motor that moved, its position in pixels at each view that is used.
     pub movements: Vec<Vec<f64>>,
+    /// The shifts that the file states for those views; empty if there are none.
+    pub shifts: Vec<[f64; 2]>,
 }
 
 impl StoredViews {
     /// Of a scan that is used whole, and says nothing of motors.
     pub fn all(count: usize) -> Self {
-        Self { count, chosen: (0..count).collect(), movements: Vec::new() }
+        Self { count, chosen: (0..count).collect(), ..Self::default() }
     }
 }

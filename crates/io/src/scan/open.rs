@@ -41,7 +41,7 @@ pub struct Scan {
 impl Scan {
     /// Opens a file, a folder of TIFF files or a glob of them.
     pub fn open(input: &Path, options: &ScanOptions) -> Result<Self> {
-        let mut contents = detect::open(input, options.dataset.as_deref(), options.memory)?;
+        let mut contents = detect::open_scan(input, options.dataset.as_deref(), options.memory)?;
         check_unit_fits(&*contents.frames, options.memory)?;
         let decoding = DecodingBudget::new(options.memory);
         contents.frames = decoding.limit(contents.frames);
@@ -67,13 +67,18 @@ impl Scan {
             frames,
             exposures,
             mut movements,
+            shifts,
+            values: of_format,
             mut adjustments,
-            metadata,
+            mut metadata,
             mut remarks,
             mut files,
             ..
         } = contents;
-        let values = options.values.or(likely_values(&references, frames.sample_type()));
+        let values = options
+            .values
+            .or(of_format.filter(|_| references.flats.is_empty()))
+            .or(likely_values(&references, frames.sample_type()));
         if values == Some(Values::Counts) {
             let of_views: Vec<_> =
                 stored_views.iter().map(|&view| exposures.get(view).copied().unwrap_or_default()).collect();
@@ -90,6 +95,10 @@ impl Scan {
         for places in &mut movements {
             *places = views.chosen.iter().map(|&view| places[view]).collect();
         }
+        let is_shifted = shifts.as_flattened().iter().any(|&shift| shift != 0.0);
+        let shifts =
+            views.chosen.iter().filter(|_| is_shifted).map(|&view| detector.moved(shifts[view])).collect();
+        metadata.center_row = metadata.center_row.and_then(|row| detector.row(row, frame_shape[0]));
         let sinograms = Sinograms::new(detector.apply(frames, layout), layout, stored_views);
         if options.values.is_none() && values == Some(Values::Attenuation) {
             remarks.push(Remark::info(
@@ -106,7 +115,7 @@ impl Scan {
             values,
             metadata,
             adjustments,
-            stored_views: StoredViews { count: views.all.len(), chosen: views.chosen, movements },
+            stored_views: StoredViews { count: views.all.len(), chosen: views.chosen, movements, shifts },
             notes: as_notes(&remarks),
             remarks,
             files,

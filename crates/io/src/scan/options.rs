@@ -21,6 +21,28 @@ named_enum! {
 }
 
 named_enum! {
+    /// How the rays of a view spread.
+    pub enum Beam as "the beam" {
+        /// Not at all.
+        Parallel = "parallel",
+        /// Within each slice, which one row sees.
+        Fan = "fan",
+        /// From one point.
+        Cone = "cone",
+    }
+}
+
+/// A length in the set-up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Length {
+    /// In centimetres.
+    Centimetres(f64),
+    /// In unbinned pixels, as they are seen at the axis.
+    Pixels(f64),
+}
+
+named_enum! {
     /// How frames are mirrored as they are read.
     pub enum Flip as "the flip" {
         /// Not at all.

@@ -51,6 +51,17 @@ pub struct CenterEstimate {
     pub doubt: Option<String>,
 }
 
+impl From<crate::AxisEstimate> for CenterEstimate {
+    fn from(estimate: crate::AxisEstimate) -> Self {
+        Self {
+            center: estimate.center,
+            score: estimate.score,
+            tilt_degrees: estimate.tilt_degrees,
+            doubt: estimate.doubt,
+        }
+    }
+}
+
 /// How the opposite projections of one band of rows match.
 #[doc(hidden)]
 pub struct BandMatch {

@@ -173,7 +173,7 @@ fn row_of<'a>(frame: &ArrayView2<'a, f32>, row: usize) -> &'a [f32] {
 
 /// The weights of a cubic B-spline, and those of its derivative. It smooths noise alike at every fraction, so
 /// that no shift is favoured for hiding noise.
-fn spline(fraction: f32) -> [[f32; 4]; 2] {
+pub fn spline(fraction: f32) -> [[f32; 4]; 2] {
     let rest = 1.0 - fraction;
     let near = |distance: f32| 2.0 / 3.0 + distance * distance * (distance / 2.0 - 1.0);
     let near_slope = |distance: f32| distance * (1.5 * distance - 2.0);

@@ -25,7 +25,7 @@ use self::block::Block;
 pub use self::finder::{AlignmentEstimate, AlignmentFinder};
 pub(crate) use self::finder::{drift_of, estimate_of, without_gauge};
 use self::harmonics::{Harmonics, Parity};
-pub(crate) use self::lines::{Cover, Line, max_lines};
+pub(crate) use self::lines::{Cover, Line, max_lines, spline};
 pub(crate) use self::solver::DRIFT_DEGREE;
 use self::solver::{Step, Unknowns};
 use crate::survey::Survey;

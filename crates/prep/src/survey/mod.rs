@@ -11,7 +11,7 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 use sinoray_core::{Result, memory};
 
-pub use self::cleaning::{remove_spots, running_median};
+pub use self::cleaning::{remove_dropouts, remove_spots, running_median};
 pub use self::extent::Extent;
 use crate::center::lit_columns_of;
 use crate::consistency::{is_full_turn, max_lines};

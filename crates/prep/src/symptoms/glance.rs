@@ -46,7 +46,7 @@ impl Glance {
         if stretch.is_none() && is_full_turn(angles) {
             let consistency = Consistency::new(&survey, survey.angles.clone(), &Cancel::new());
             let pose = Pose::upright(rough(&consistency)?, &survey);
-            if let Some(Opposites::Fan { source_distance: distance }) =
+            if let Some(Opposites::Fan { source_distance: distance, .. }) =
                 opposites::compare(&consistency, &pose)
             {
                 source_distance = Some(distance);

@@ -14,10 +14,11 @@ pub use self::glance::Glance;
 pub use self::motion::{Measured, Motion};
 pub use self::opposites::Opposites;
 pub use self::pixels::{Pixels, Spots, Stripes, outlier_threshold};
-use crate::AlignmentFinder;
 use crate::consistency::{Consistency, LEVELS, Pose, is_full_turn};
 use crate::projections::Projections;
 pub use crate::survey::Extent;
+use crate::survey::Survey;
+use crate::{AlignmentEstimate, AlignmentFinder, AxisEstimate};
 
 /// Another range must lower the cost by this much.
 const BETTER_RANGE: f64 = 0.03;
@@ -71,18 +72,58 @@ pub fn examine(scan: &dyn Projections, known: &AlignmentFinder, cancel: &Cancel)
     }
     let motion = motion::judge(&consistency, &start, fit, scan.shape())?;
 
+    Ok(Symptoms {
+        stretch,
+        opposites,
+        is_full_turn: is_full_turn(&consistency.angles),
+        ..of_samples(scan, &survey, motion)?
+    })
+}
+
+/// Examines a fan, a cone or laminography, whose axis has been found. The tilt counts from `known_tilt` degrees.
+pub fn examine_about(
+    scan: &dyn Projections,
+    angles: &[f64],
+    axis: &AxisEstimate,
+    known_tilt: f64,
+) -> Result<Symptoms> {
+    let [rows, views, columns] = scan.shape();
+    let tilt = axis.tilt_degrees.unwrap_or(known_tilt);
+    let lean = (tilt - known_tilt).abs().to_radians() * rows.max(columns) as f64 / 2.0;
+    let motion = Motion {
+        estimate: AlignmentEstimate {
+            doubt: axis.doubt.clone(),
+            ..AlignmentEstimate::new(axis.center, tilt, vec![[0.0; 2]; views])
+        },
+        center_error: axis.center_error(),
+        tilt: axis
+            .tilt_degrees
+            .map(|value| Measured { value, error: (2.0 * axis.center_error() / rows as f64).to_degrees() }),
+        is_tilted: axis.doubt.is_none()
+            && lean > 1.0
+            && (tilt - known_tilt).abs().to_radians() * rows as f64 > 5.0 * axis.center_error(),
+        drift: None,
+        jitter: None,
+        shift_error: f64::INFINITY,
+        curve: Vec::new(),
+    };
+    of_samples(scan, &Survey::of_image(scan, angles)?, motion)
+}
+
+/// All that does not depend on the beam's geometry.
+fn of_samples(scan: &dyn Projections, survey: &Survey, motion: Motion) -> Result<Symptoms> {
     let middle_row = (scan.shape()[0] - 1) as f64 / 2.0;
     let rows = survey.height_range().map(|height| (middle_row + height).round() as usize);
     let slope = motion.estimate.tilt_degrees.to_radians().tan();
     let axis_at = |row: usize| motion.estimate.center + slope * (row as f64 - middle_row);
     Ok(Symptoms {
-        beam: beam::change(&survey),
+        beam: beam::change(survey),
         pixels: pixels::examine(scan, rows, &survey.views, axis_at)?,
         bad_views: survey.bad_views.clone(),
         extent: survey.extent.clone(),
-        stretch,
-        is_full_turn: is_full_turn(&consistency.angles),
-        opposites,
+        stretch: None,
+        is_full_turn: is_full_turn(&survey.angles),
+        opposites: None,
         motion,
         rows,
     })

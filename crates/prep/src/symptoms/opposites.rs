@@ -23,8 +23,8 @@ const LEAST_SHARE: f64 = 0.08;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Opposites {
-    /// The rays spread from a source that is so many pixels from the axis.
-    Fan { source_distance: f64 },
+    /// The rays spread from a source that is so many pixels from the axis. The stage may turn against the angles.
+    Fan { source_distance: f64, is_reversed: bool },
     /// They differ by this share of their contrast.
     Differ { share: f64 },
 }
@@ -115,7 +115,10 @@ pub(super) fn compare(consistency: &Consistency<'_>, pose: &Pose) -> Option<Oppo
     let of_neighbours = mismatch(&|sinogram, angle, bin| directions.value_at(sinogram, angle + step, bin));
     let share = (parallel / mismatch(&|_, _, _| 0.0)).sqrt();
     if of_fan < FAN_LEAVES * parallel && tangent.abs() * half_width > 2.0 * LEAST_BLUR {
-        return Some(Opposites::Fan { source_distance: half_width / tangent.abs() });
+        return Some(Opposites::Fan {
+            source_distance: half_width / tangent.abs(),
+            is_reversed: tangent > 0.0,
+        });
     }
     (parallel > WORSE * WORSE * of_neighbours && share > LEAST_SHARE).then_some(Opposites::Differ { share })
 }

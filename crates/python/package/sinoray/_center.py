@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from . import _geometry, _native
 from ._arrays import Array, Input
 from ._notes import Listener, OfEstimates, Silent
-from ._options import Finding, PathLike, encode, given
+from ._options import RAYS, Finding, PathLike, encode, given
 from ._scan import Scan
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-SPACING = ("range", "endpoint", "half_tomo")
+#: The options that say how the views of an array were taken.
+SPACING = ("range", "endpoint", "half_tomo", "pixel_size", *RAYS)
 
 
 def find_in(stack: Input, angles: ArrayLike | None, options: dict[str, Any]) -> float:
@@ -25,6 +26,17 @@ def find_in(stack: Input, angles: ArrayLike | None, options: dict[str, Any]) -> 
     radians = _geometry.radians(angles, options.get("angle_unit"))
     spacing = {name: options.get(name) for name in (*SPACING, "columns")}
     return _native.find_center(stack.batch, radians, encode(spacing | {"backend": "cpu"}), Listener())
+
+
+def settle_lamino(
+    stack: Input, angles: ArrayLike | None, center: float | str | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The laminography angle, and the centre if that is ``auto``. They are found together."""
+    radians = _geometry.radians(angles, options.get("angle_unit"))
+    spacing = {name: options.get(name) for name in SPACING}
+    middle = (stack.batch.shape[2] - 1) / 2
+    wanted = spacing | {"center": middle if center is None else center, "backend": "cpu"}
+    return _native.settle(stack.batch, radians, encode(wanted), Listener())
 
 
 def scan_angles(scan: Scan, angles: ArrayLike | None, options: dict[str, Any]) -> ArrayLike | None:
@@ -51,6 +63,9 @@ def radians_of_scan(scan: Scan, angles: ArrayLike | None, options: dict[str, Any
 
 def find_in_scan(scan: Scan, angles: ArrayLike | None, options: dict[str, Any], listener: Listener) -> float:
     """It is rounded as the command rounds it."""
+    if scan._rays(options):
+        center: float = scan._settled(options, radians_of_scan(scan, angles, options))["center"]
+        return center
     spacing = options | scan._crop()
     return round(find_in(scan._normalised(listener), scan_angles(scan, angles, spacing), spacing), 2)
 
@@ -73,7 +88,8 @@ def find_center(
     Args:
         scan: Line integrals, as ``[slices ×] views × columns``; a :class:`Scan`; or the path of a raw scan.
         angles: In radians, by default a half turn or a Scan's own. For a path, an angle file.
-        **options: For an array ``range`` (degrees), ``endpoint``, ``angle_unit`` and ``layout``.
+        **options: For an array ``range`` (degrees), ``endpoint``, ``angle_unit``, ``layout``,
+            and those of the beam, such as ``source_distance``.
             For a path, the input options of ``sinoray center``, and ``half_tomo``.
     """
     chosen = given(options, Finding)

@@ -34,6 +34,8 @@ class Alignment:
     tilt: float
     #: ``views × 2``: pixels towards higher columns, and towards higher rows.
     shifts: NDArray[np.float64] | None = field(repr=False)
+    #: The angle of laminography, if one was given or sought.
+    lamino: float | None = None
 
 
 def find_alignment(
@@ -42,9 +44,13 @@ def find_alignment(
     """Estimates the tilt of the axis, the shifts of each view and the centre, and warns when it is unsure.
 
     The arguments are those of :func:`find_center`. Any of ``tilt``, ``shifts`` and ``center`` that is given
-    is kept: ``tilt=0`` for a single sinogram, say, or ``shifts="none"`` for the tilt alone.
+    is kept: ``tilt=0`` for a single sinogram, say, or ``shifts="none"`` for the tilt alone. In a fan, a cone
+    or laminography, shifts are not estimated, and ``lamino="auto"`` finds that angle too.
     """
-    chosen = {"tilt": "auto", "shifts": "auto"} | given(options, Aligning)
+    chosen = given(options, Aligning)
+    has_rays = scan._rays(chosen) if isinstance(scan, Scan) else chosen.keys() & {"beam", "lamino"}
+    is_level = not has_rays or (chosen.get("beam") == "parallel" and "lamino" not in chosen)
+    chosen = {"tilt": "auto"} | ({"shifts": "auto"} if is_level else {}) | chosen
     if isinstance(scan, str | os.PathLike):
         found = _native.settle_file(scan, encode(chosen | {"angles": angles, "backend": "cpu"}), Listener())
     elif for_files := sorted(chosen.keys() - {*SPACING, "angle_unit", "layout", "center", "tilt", "shifts"}):
@@ -58,7 +64,8 @@ def find_alignment(
         radians = _geometry.radians(angles, chosen.pop("angle_unit", None))
         found = _native.settle(stack.batch, radians, encode(chosen | {"backend": "cpu"}), Listener())
     shifts = found.get("shifts")
-    return Alignment(found["center"], found["tilt"], np.array(shifts) if isinstance(shifts, list) else None)
+    shift_array = np.array(shifts) if isinstance(shifts, list) else None
+    return Alignment(found["center"], found["tilt"], shift_array, found.get("lamino"))
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ class Diagnosis:
     #: With a report: of the mended slice, from even against odd views. The resolution is in its pixels.
     noise: float | None
     resolution: float | None
+    #: With ``lamino``: the angle that fits best.
+    lamino_degrees: float | None = None
 
 
 def check(

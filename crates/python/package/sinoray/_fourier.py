@@ -26,15 +26,26 @@ if TYPE_CHECKING:
 
 
 def projector_arguments(
-    shape: tuple[int, int], angles: ArrayLike | None, center: float | None, options: dict[str, Any]
+    shape: tuple[int, ...], angles: ArrayLike | None, center: float | None, options: dict[str, Any]
 ) -> tuple[Any, ...]:
     """All that decides a native projector, as plain values that no caller can change afterwards."""
-    options["size"] = _geometry.pair(shape, "the shape")
-    if angles is None and "views" not in options:
-        raise TypeError("give the angles, or their number as views")
-    views = options.pop("views") if "views" in options else small(angles, "angles").size
-    sinogram_shape = _geometry.pair((views, options.pop("width", shape[1])), "the shape")
+    slices, options["size"] = _geometry.count_and_pair(shape)
+    is_of_volume = _geometry.needs_all_rows(options)
+    height = options.pop("height", None)
+    if height is not None and not is_of_volume:
+        raise ValueError("height: it needs a cone or laminography; otherwise each slice gives one row")
+    if is_of_volume and slices is None:
+        raise ValueError("a cone or laminography needs the shape (slices, rows, columns)")
+    views = options.pop("views", None)
+    width = options.pop("width", shape[-1])
     extras = _geometry.take_extras(angles, options)
+    of_each_view = extras.vectors if extras.angles is None else extras.angles
+    if views is None and of_each_view is None:
+        raise TypeError("give the angles, or their number as views")
+    sinogram_shape = _geometry.pair((len(of_each_view or ()) if views is None else views, width), "the shape")
+    if is_of_volume:
+        extras.depth = slices
+        extras.rows = None if height is None else _geometry.pair((height, width), "the detector")[0]
     return sinogram_shape, extras, encode(options | {"center": center})
 
 
@@ -42,20 +53,20 @@ class Projector:
     """Projects any number of slices of one shape, which are centred on the axis. Threads may share it.
 
     Args:
-        shape: ``(rows, columns)`` of a slice.
+        shape: ``(rows, columns)`` of a slice. For a cone or laminography, ``(slices, rows, columns)``.
         angles: One for each view, in radians. Without them, give ``views``, and ``range`` in
             degrees unless it is 180.
         center: The detector column of the rotation axis. By default the middle.
         **options: ``width``, the detector's columns, which by default are a slice's; ``pixel_size``,
             such as ``"1.3um"``, for values in 1/cm; ``axis_shifts``, ``backend``, ``gpus``, ``threads``,
-            ``memory`` and ``gpu_memory``.
+            ``memory`` and ``gpu_memory``; the beam's options, or ``vectors``, with the detector's ``height``.
     """
 
     __module__ = "sinoray"
 
     def __init__(
         self,
-        shape: tuple[int, int],
+        shape: tuple[int, int] | tuple[int, int, int],
         angles: ArrayLike | None = None,
         center: float | None = None,
         **options: Unpack[Projecting],
@@ -90,7 +101,7 @@ class Projector:
         count = slices.expect(self._plan.get().geometry.slice_shape, "slice").batch.shape[0]
         return slices.transform(
             lambda source, target: self._plan.get().run(source, target, Listener()),
-            (count, *self.sinogram_shape),
+            (self._plan.get().outputs_of(count), *self.sinogram_shape),
             out,
         )
 
@@ -166,12 +177,12 @@ def project(
     chosen = given(options, Projecting)
     if (gpu := slices.gpu(out)) is not None:
         chosen = {"gpus": gpu, "backend": "cuda"} | chosen
-    count, rows, columns = slices.batch.shape
+    count = slices.batch.shape[0]
 
     def apply(plan: KeptPlan[_native.Projector]) -> Array:
-        return slices.transform(plan.run, (count, *plan.native.geometry.sinogram_shape), out)
+        return slices.transform(plan.run, (plan.native.outputs_of(count), *plan.native.geometry.sinogram_shape), out)
 
-    arguments = projector_arguments((rows, columns), angles, center, chosen)
+    arguments = projector_arguments(slices.batch.shape, angles, center, chosen)
     return with_kept_plan(_native.Projector, arguments, count, apply)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,10 @@ class Extras:
     centered: bool | None
     scale: float | None
     slices: int | None = None
+    #: For a cone or laminography: the detector's rows, and for projection the volume's slices.
+    rows: int | None = None
+    depth: int | None = None
+    vectors: list[list[float]] | None = None
 
 
 def pair(value: Any, name: str) -> tuple[int, int]:
@@ -31,6 +36,19 @@ def pair(value: Any, name: str) -> tuple[int, int]:
     if len(lengths) != 2 or not all(0 <= length < 2**62 for length in lengths):
         raise ValueError(f"{name} must be two lengths, but it is {value}")
     return lengths[0], lengths[1]
+
+
+def count_and_pair(shape: Any) -> tuple[int | None, tuple[int, int]]:
+    """A shape of two lengths, or of three."""
+    lengths = tuple(shape)
+    if len(lengths) != 3:
+        return None, pair(lengths, "the shape")
+    return pair(lengths[:2], "the shape")[0], pair(lengths[1:], "the shape")
+
+
+def needs_all_rows(options: Mapping[str, Any]) -> bool:
+    """Whether slices may need other rows than their own."""
+    return str(options.get("beam")).strip().lower() == "cone" or bool(options.keys() & {"lamino", "vectors"})
 
 
 def switch(options: dict[str, Any], name: str) -> bool | None:
@@ -67,6 +85,16 @@ def radians(angles: ArrayLike | None, unit: str | None) -> list[float] | None:
     return floats
 
 
+def view_vectors(vectors: ArrayLike | None) -> list[list[float]] | None:
+    if vectors is None:
+        return None
+    array = small(vectors, "vectors")
+    if array.ndim != 2 or array.shape[1] != 12:
+        raise ValueError(f"expected vectors of shape (views, 12), but they have shape {array.shape}")
+    floats: list[list[float]] = array.astype(np.float64).tolist()
+    return floats
+
+
 def take_extras(angles: ArrayLike | None, options: dict[str, Any]) -> Extras:
     """Takes the options that only arrays have out of ``options``."""
     rectangular = np.ndim(options.get("size", 0)) > 0
@@ -76,4 +104,5 @@ def take_extras(angles: ArrayLike | None, options: dict[str, Any]) -> Extras:
         pair(options.pop("size"), "size") if rectangular else None,
         switch(options, "centered"),
         float(options.pop("scale")) if "scale" in options else None,
+        vectors=view_vectors(options.pop("vectors", None)),
     )

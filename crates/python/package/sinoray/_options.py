@@ -58,6 +58,26 @@ class Shifts(TypedDict, total=False):
     axis_shifts: ArrayLike | None
 
 
+class Spreading(TypedDict, total=False):
+    beam: Literal["parallel", "fan", "cone"] | None
+    source_distance: str | None
+    detector_distance: str | None
+    detector_pixel: str | None
+
+
+class Rays(Spreading, total=False):
+    center_row: float | None
+    lamino: float | Literal["auto"] | None
+
+
+class Turning(Rays, total=False):
+    reverse: bool | None
+
+
+class Vectors(TypedDict, total=False):
+    vectors: ArrayLike | None
+
+
 class Grid(Angles, Scale, total=False):
     half_tomo: bool | None
     size: int | tuple[int, int] | None
@@ -66,7 +86,8 @@ class Grid(Angles, Scale, total=False):
     fill: float | None
 
 
-class Planning(Budgets, Filtering, Grid, Layout, total=False):
+class Planning(Budgets, Filtering, Grid, Layout, Turning, total=False):
+    depth: int | None
     method: Literal["fbp", "fourier", "auto", "tv", "sirt", "cgls"] | None
     strength: float | None
     positive: bool | None
@@ -80,7 +101,7 @@ class OfArrays(Shifts, total=False):
     scale: float | None
 
 
-class Reconstructing(Planning, Repairing, OfArrays, total=False):
+class Reconstructing(Planning, Repairing, OfArrays, Vectors, total=False):
     pass
 
 
@@ -97,11 +118,11 @@ class TorchProjecting(Angles, Scale, Shifts, total=False):
     width: int | None
 
 
-class Projecting(Budgets, TorchProjecting, total=False):
-    pass
+class Projecting(Budgets, TorchProjecting, Rays, Vectors, total=False):
+    height: int | None
 
 
-class Cleaning(Budgets, Layout, Scale, total=False):
+class Cleaning(Budgets, Layout, Scale, Spreading, total=False):
     values: Literal["counts", "transmission", "attenuation"] | None
     bin: int | None
     air: Selection | None
@@ -154,7 +175,7 @@ class Reading(Sources, total=False):
     threads: int | None
 
 
-class Finding(Sources, total=False):
+class Finding(Sources, Turning, total=False):
     bin: int | None
     half_tomo: bool | None
     threads: int | None
@@ -181,6 +202,7 @@ class FileToFile(Sources, Correcting, Planning, total=False):
     resume: bool | None
 
 
+RAYS = tuple(Turning.__annotations__)
 TABLE = {row.name: row for row in _native.option_table()}
 
 

@@ -11,11 +11,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _geometry, _native
 from ._arrays import Array, Input, Native, as_output, check_layout, small
-from ._center import center_of_volume, find_in, radians_of_scan, scan_angles
+from ._center import center_of_volume, find_in, radians_of_scan, scan_angles, settle_lamino
 from ._gpu import DeviceArray
 from ._kept_plans import KeptPlan, with_kept_plan
 from ._notes import Listener
-from ._options import Cleaning, Encoded, FilteringAlone, Reconstructing, ScanReconstructing, encode, given
+from ._options import (
+    Cleaning,
+    Encoded,
+    FilteringAlone,
+    Reconstructing,
+    ScanReconstructing,
+    Turning,
+    encode,
+    given,
+)
 from ._per_process import PerProcess
 from ._scan import Scan
 from ._types import Floats, OnHost, Other, Out
@@ -70,19 +79,22 @@ def own_slices_of(
 
 
 def plan_arguments(
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     angles: ArrayLike | None,
     center: float | str | None,
     options: dict[str, Any],
     slices: int | None = None,
 ) -> tuple[Any, ...]:
     """All that decides a native plan, as plain values that no caller can change afterwards."""
+    rows, sinogram_shape = _geometry.count_and_pair(shape)
+    needs_rows = _geometry.needs_all_rows(options)
     extras = _geometry.take_extras(angles, options)
+    extras.rows = rows if needs_rows else None
     # Any other plan serves every number of slices.
     if method_of(options) == "auto":
         extras.slices = slices
     arguments = filter_arguments(options | {"center": center})
-    return _geometry.pair(shape, "the shape"), extras, *arguments
+    return sinogram_shape, extras, *arguments
 
 
 def line_integrals(sinogram: Array, layout: str | None = None) -> Input:
@@ -96,7 +108,7 @@ class Reconstructor:
     """Reconstructs any number of sinograms of one geometry. Threads may share it.
 
     Args:
-        shape: ``(views, columns)`` of a sinogram.
+        shape: ``(views, columns)`` of a sinogram. For a cone or laminography, ``(rows, views, columns)``.
         angles: One for each view, in radians. By default a half turn without its end point, or
             with ``half_tomo`` a full turn with it.
         center: The column of the rotation axis. By default ``(columns - 1) / 2``.
@@ -109,7 +121,7 @@ class Reconstructor:
 
     def __init__(
         self,
-        shape: tuple[int, int],
+        shape: tuple[int, int] | tuple[int, int, int],
         angles: ArrayLike | None = None,
         center: float | None = None,
         **options: Unpack[Reconstructing],
@@ -167,7 +179,7 @@ class Reconstructor:
         """
         plan = self._plan.get()
         stack = line_integrals(sinogram, self._layout).expect(self.sinogram_shape, "sinogram")
-        shape = (stack.batch.shape[0], *self.slice_shape)
+        shape = (plan.outputs_of(stack.batch.shape[0]), *self.slice_shape)
         return stack.transform(lambda source, target: plan.run(source, target, Listener()), shape, out)
 
     def __repr__(self) -> str:
@@ -224,8 +236,10 @@ def fbp(
     float32 ``rows × columns`` or ``slices × rows × columns``, in attenuation per pixel, or per
     centimetre with a ``pixel_size``.
 
+    With ``beam="cone"``, ``lamino`` or ``vectors``, the stack is the whole detector, and the result a volume.
+
     A :class:`Scan` gives what ``sinoray recon`` gives: it takes the options of :func:`correct` too,
-    brings its own angles, pixel size and half-tomo, and by default has its axis found.
+    brings its own angles, beam, pixel size and half-tomo, and by default has its axis found.
 
     The plan is kept for the next call with the same arguments; see :func:`free_plans`.
     """
@@ -235,7 +249,12 @@ def fbp(
     if isinstance(sinogram, Scan):
         chosen = given(options, ScanReconstructing)
         own_angles = radians_of_scan(sinogram, angles, chosen)
-        settled = sinogram._settled(only(chosen, Cleaning) | {"center": center}, own_angles)
+        wanted = only(chosen, Cleaning) | only(chosen, Turning) | {"center": center}
+        if _geometry.needs_all_rows(sinogram._rays(chosen) | chosen) and not sinogram._has_all_rows():
+            raise ValueError(
+                "a cone or laminography needs all rows of a scan; reconstruct(rows=...) makes some slices"
+            )
+        settled = sinogram._settled(wanted, own_angles)
         if method_of(chosen) == "tv":
             noise = sinogram._noise(settled | {"method": "tv"})
             bands = list(sinogram._corrected_bands(settled | {"method": "tv"}, own_angles))
@@ -250,20 +269,27 @@ def fbp(
             "bin": chosen.get("bin"),
             "repair": True,
         }
-        chosen = defaults | only(chosen, Reconstructing) | {"layout": None} | sinogram._crop()
-        _, views, columns = sinogram.sinograms.shape
+        rays = sinogram._rays(settled)
+        chosen = defaults | only(chosen, Reconstructing) | rays | {"layout": None} | sinogram._crop()
+        shape = sinogram.sinograms.shape
     else:
         chosen = given(options, Reconstructing)
         stack = Input.real(sinogram, "the sinogram", chosen.pop("layout", None))
-        if finds_center:
+        finds_lamino = chosen.get("lamino") == "auto"
+        if finds_center or finds_lamino:
             angles = _geometry.radians(angles, chosen.get("angle_unit"))
             chosen["angle_unit"] = "rad"
+        if finds_lamino:
+            found = settle_lamino(stack, angles, center, chosen)
+            chosen["lamino"] = found["lamino"]
+            center = found["center"]
+        elif finds_center and "vectors" not in chosen:
             center = find_in(stack, angles, chosen)
-        _, views, columns = stack.batch.shape
+        shape = stack.batch.shape
     if (gpu := stack.gpu(out)) is not None:
         chosen = {"gpus": gpu, "backend": "cuda"} | chosen
     slices = stack.batch.shape[0]
-    arguments = plan_arguments((views, columns), angles, center, chosen, slices)
+    arguments = plan_arguments(shape, angles, center, chosen, slices)
 
     def apply(plan: KeptPlan[_native.Plan]) -> Array:
         geometry = plan.native.geometry
@@ -271,7 +297,7 @@ def fbp(
         run = plan.run if noise is None else partial(plan.run_with_noise, noise)
         if bands:
             return own_slices_of(bands, run, geometry.slice_shape, out)
-        return stack.transform(run, (slices, *geometry.slice_shape), out)
+        return stack.transform(run, (plan.native.outputs_of(slices), *geometry.slice_shape), out)
 
     return with_kept_plan(_native.Plan, arguments, slices, apply)
 

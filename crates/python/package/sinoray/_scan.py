@@ -14,7 +14,7 @@ from . import _native
 from ._arrays import Array, Input
 from ._normalising import Origin, Series, correct_series
 from ._notes import Listener, OfEstimates, Silent
-from ._options import TABLE, Correcting, Encoded, PathLike, Reading, encode, given
+from ._options import RAYS, TABLE, Correcting, Encoded, PathLike, Reading, encode, given
 from ._types import Floats, Out
 
 if TYPE_CHECKING:
@@ -57,6 +57,11 @@ class Scan:
     _exposures: list[float] | None = field(default=None, repr=False)
     #: The detector column that the samples begin with. A centre counts from column 0 all the same.
     first_column: int = 0
+    #: ``parallel``, ``fan`` or ``cone``.
+    beam: str | None = None
+    #: From the source to the axis, in pixels as they are seen at the axis.
+    source_distance_pixels: float | None = None
+    center_row: float | None = None
 
     @property
     def angles(self) -> NDArray[np.float64]:
@@ -103,19 +108,23 @@ class Scan:
         is_part = not self._has_all_rows()
         if options.get("outliers") == "auto" and is_part:
             wanted["outliers"] = "auto"
-        if not wanted.keys() - {"center"}:
+        rays = self._rays(options)
+        if not rays and not wanted.keys() - {"center"}:
             return options
+        if rays:
+            wanted |= {name: options[name] for name in (*RAYS, "pixel_size", "half_tomo") if name in options}
         source = self._whole_source()
         shifts = wanted.get("shifts")
-        # The files have the stored translations, and the views that were left out.
-        needs_files = isinstance(shifts, str | os.PathLike) and shifts != "auto"
+        # The files have the stored translations, the views that were left out, and a scanner's own alignment.
+        is_of_scanner = self.beam not in (None, "parallel")
+        needs_files = is_of_scanner or (isinstance(shifts, str | os.PathLike) and shifts != "auto")
         if source and (is_part or needs_files) and angles is self._angles:
             everything = source.options | wanted | {"rows": slice(None), "backend": "cpu"}
             return options | _native.settle_file(source.path, encode(everything), OfEstimates())
         if is_part:
             raise ValueError("to align some rows of a scan, give its angles or range to read_scan")
         radians = (self.angles if angles is None else angles).tolist()
-        settings = encode(wanted | self._crop() | {"backend": "cpu"})
+        settings = encode(rays | wanted | self._crop() | {"backend": "cpu"})
         return options | _native.settle(self._normalised(Silent()).batch, radians, settings, Listener())
 
     def _correct(self, settled: dict[str, Any], angles: NDArray[Any] | None, out: Array | None) -> Array:
@@ -150,8 +159,20 @@ class Scan:
         everything = source.options | settled | {"rows": slice(None), "backend": "cpu"}
         return _native.noise_of_file(source.path, encode(everything), Silent())
 
+    def _rays(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The beam's options, with what the files say for the rest. Empty if neither says anything."""
+        rays = {name: options[name] for name in RAYS if name in options}
+        if self.beam not in (None, "parallel") and "lamino" not in rays:
+            distance = self.source_distance_pixels and f"{self.source_distance_pixels}px"
+            rays = {"beam": self.beam, "source_distance": distance, "center_row": self.center_row} | rays
+        if not rays:
+            return {}
+        follows_detector = "detector_pixel" in rays
+        pixel_size = options.get("pixel_size", None if follows_detector else self._set_up().get("pixel_size"))
+        return rays | {"pixel_size": pixel_size}
+
     def _with_set_up(self, settled: dict[str, Any]) -> dict[str, Any]:
-        return self._set_up() | settled | self._crop() | {"layout": None}
+        return self._set_up() | self._rays(settled) | settled | self._crop() | {"layout": None}
 
     def _set_up(self) -> dict[str, Any]:
         """What the files say, as options."""
@@ -233,7 +254,7 @@ def is_path(name: str, value: object) -> bool:
 
 
 def read_scan(path: PathLike, **options: Unpack[Reading]) -> Scan:
-    """Reads an HDF5, TIFF or ``.npy`` scan into memory, with the input options of ``sinoray recon``.
+    """Reads a scan into memory, with the input options of ``sinoray recon``.
 
     ``rows=slice(100, 120)`` reads only those detector rows.
     Of a ``config``, only the input options count.

@@ -40,7 +40,11 @@ impl FilterSize {
 
     /// The weights, the response, the FFT's tables and a backprojector's rays, rounded well up.
     pub fn table_bytes(&self) -> usize {
-        self.weight_bytes + 80 * self.shape[0] + 12 * self.fft_length + RowFft::table_bytes(self.fft_length) + (16 << 10)
+        self.weight_bytes
+            + 80 * self.shape[0]
+            + 12 * self.fft_length
+            + RowFft::table_bytes(self.fft_length)
+            + (16 << 10)
     }
 
     pub fn chunk_rows(&self, slices: usize, chunk_bytes: usize) -> usize {
@@ -91,7 +95,13 @@ impl CpuFilterStage {
     }
 
     /// `first` is the number of the first slice, for errors.
-    pub fn run_rows(&self, rows: &dyn Rows, first: usize, into: ArrayViewMut3<'_, f32>, report: &mut Report) -> Result<()> {
+    pub fn run_rows(
+        &self,
+        rows: &dyn Rows,
+        first: usize,
+        into: ArrayViewMut3<'_, f32>,
+        report: &mut Report,
+    ) -> Result<()> {
         let bad_samples = timed(&mut report.stages.filter, || self.filter.apply_rows(rows, into))?;
         report.repaired +=
             bad_samples.into_result(self.non_finite).map_err(|error| error.in_batch_at(first))?;

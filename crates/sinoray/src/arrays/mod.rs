@@ -4,8 +4,9 @@
 mod finding;
 
 use ndarray::ArrayView3;
-use sinoray_core::limits::{MAX_VIEWS, check_count, check_shape};
-use sinoray_io::{StoredViews, Values, angles_from_range};
+use sinoray_core::WarningCode;
+use sinoray_core::limits::{MAX_SLICES, MAX_VIEWS, check_count, check_shape};
+use sinoray_io::{Beam, Length, Metadata, StoredViews, Values, angles_from_range};
 
 pub use self::finding::{find_center, settle};
 pub use crate::checks::tell_of_samples;
@@ -14,14 +15,15 @@ use crate::estimates::Estimates;
 pub use crate::levels::ReducedSeries;
 use crate::options::{Center, Options};
 use crate::plausibility::{Probe, rows_to_probe};
-use crate::recipe::{Recipe, Running, ScanFacts};
+pub use crate::recipe::AnyGeometry;
+use crate::recipe::{Lengths, ProjectionRecipe, Recipe, Running, ScanFacts};
 use crate::sampling::Normalised;
 pub use crate::sampling::Stack;
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
 use crate::{
     Compat, Complex, Correction, Error, Filter, Geometry, Noise, NonFinite, Operation, Plan, Reduction,
-    Resources, Result, Sample, checks, levels,
+    Resources, Result, Sample, VolumeBuilder, VolumeGeometry, checks, levels,
 };
 
 /// What only arrays can be told.
@@ -35,6 +37,11 @@ pub struct Extras {
     pub scale: Option<f64>,
     /// The slices in each call, for the automatic method.
     pub slices: Option<usize>,
+    /// For a cone or laminography: the detector's rows, and for projection the volume's slices.
+    pub rows: Option<usize>,
+    pub depth: Option<usize>,
+    /// A cone view by view, as [`VolumeGeometry::cone_vectors`] takes it.
+    pub vectors: Option<Vec<[f64; 12]>>,
 }
 
 /// A filter's own response, if it has no name.
@@ -62,14 +69,19 @@ pub fn only_device(options: &Options) -> Result<Option<Device>> {
 }
 
 /// The recipe and the geometry for sinograms of `views × columns`, before any binning.
-fn resolve([views, columns]: [usize; 2], extras: Extras, options: &Options) -> Result<(Recipe, Geometry)> {
+fn resolve([views, columns]: [usize; 2], extras: Extras, options: &Options) -> Result<(Recipe, AnyGeometry)> {
     check_count("views", views, MAX_VIEWS)?;
     if options.center == Some(Center::Auto) {
         return Err(Error::usage("center", "auto needs the data; use find_center first"));
     }
-    let Extras { angles, axis_shifts, slice_shape, centered, scale, slices: _ } = extras;
+    let Extras { angles, axis_shifts, slice_shape, centered, scale, slices: _, rows, depth, vectors } =
+        extras;
     let even = angles_from_range(views, options.range, options.endpoint == Some(true), angles.is_some())?;
     let angles = even.or(angles);
+    if vectors.is_some() {
+        check_beside_vectors(angles.is_some() || axis_shifts.is_some(), options)?;
+    }
+    check_count("detector rows", rows.unwrap_or(1), MAX_SLICES)?;
     let bin = options.bin.unwrap_or(1);
     let mut builder = Geometry::builder(views, columns / bin);
     if let Some(angles) = &angles {
@@ -90,10 +102,19 @@ fn resolve([views, columns]: [usize; 2], extras: Extras, options: &Options) -> R
     // So far only the arguments that are no options can be at fault, and their errors name them.
     builder.clone().build()?;
 
-    let mut facts = ScanFacts::of_array([1, views, columns], angles, Values::Attenuation);
+    let mut facts = ScanFacts::of_array([rows.unwrap_or(1), views, columns], angles, Values::Attenuation);
     // The array is cropped already, so the option says only where a centre counts from.
     facts.adjustments.columns = options.columns.clone();
-    let recipe = Recipe::resolve(options, &facts)?;
+    // Beside vectors, these count a cone's slices.
+    let mut of_rays = options.clone();
+    let depth = depth.or(of_rays.depth.take_if(|_| vectors.is_some()));
+    of_rays.beam.take_if(|_| vectors.is_some());
+    let recipe = Recipe::resolve(&of_rays, &facts)?;
+    if let Some(angles) = &recipe.input.angles {
+        builder = builder.angles(angles.iter().copied());
+    } else if options.reverse == Some(true) {
+        return Err(Error::usage("reverse", "it needs angles, or `range`"));
+    }
     if let Some(center) = recipe.beam.center {
         builder = builder.center(if bin == 1 {
             recipe.cropped_center(center)
@@ -101,8 +122,64 @@ fn resolve([views, columns]: [usize; 2], extras: Extras, options: &Options) -> R
             recipe.binned_center(center)
         });
     }
-    let geometry = recipe.complete_geometry(builder.compat(recipe.beam.compat))?;
+    if rows.is_none() && (vectors.is_some() || recipe.beam.rays.make_a_volume()) {
+        let expected = "(rows, views, columns), for a cone or laminography";
+        return Err(Error::invalid("the shape", expected, format!("({views}, {columns})")));
+    }
+    let scan = builder.compat(recipe.beam.compat);
+    let rows = recipe.row_map().slices();
+    let geometry = match vectors {
+        Some(vectors) => {
+            // An offset detector's grid needs the axis, so the vectors are asked for it first.
+            let cone = |scan| {
+                depth
+                    .into_iter()
+                    .fold(VolumeGeometry::cone_vectors(scan, rows, vectors.clone()), VolumeBuilder::depth)
+                    .build()
+            };
+            let center = cone(scan.clone().slice_shape(1, 1))?.plane().center();
+            AnyGeometry::Volume(cone(recipe.with_grid(scan.center(center))?)?)
+        }
+        None => recipe.rays().geometry(recipe.with_grid(scan)?, rows, depth)?,
+    };
     Ok((recipe, geometry))
+}
+
+/// What a scan's file says of its beam, in the terms that hold once its samples are in memory.
+pub struct StatedBeam {
+    /// To the axis.
+    pub source_distance_pixels: Option<f64>,
+    /// From the axis to the detector.
+    pub distance_cm: Option<f64>,
+}
+
+/// The options are those that the scan was read with.
+pub fn stated_beam(metadata: &Metadata, options: &Options) -> Result<StatedBeam> {
+    let lengths = Lengths::resolve(options, metadata)?;
+    let source_distance_pixels = match metadata.source_distance {
+        Some(Length::Pixels(pixels)) => Some(pixels),
+        _ => lengths.source_cm.zip(lengths.pixel_cm).map(|(source, pixel)| source / pixel),
+    };
+    Ok(StatedBeam { source_distance_pixels, distance_cm: lengths.beyond_cm })
+}
+
+/// Refuses what vectors say themselves.
+fn check_beside_vectors(has_angles: bool, options: &Options) -> Result<()> {
+    let Options { center, source_distance, center_row, reverse, lamino, beam, bin, .. } = options;
+    let is_said_twice = has_angles
+        || center.is_some()
+        || source_distance.is_some()
+        || center_row.is_some()
+        || reverse.is_some();
+    if is_said_twice
+        || lamino.is_some()
+        || beam.is_some_and(|beam| beam != Beam::Cone)
+        || bin.is_some_and(|bin| bin > 1)
+    {
+        let cause = "they are the whole geometry of a cone, so give no angles, centre, distance, binning or other beam";
+        return Err(Error::usage("vectors", cause));
+    }
+    Ok(())
 }
 
 /// Also returns the geometry as it was asked for, since a plan for nabu may drop its pixel size.
@@ -113,7 +190,7 @@ pub fn plan(
     non_finite: NonFinite,
     options: &Options,
     watcher: &mut Watcher<'_>,
-) -> Result<(Geometry, Plan)> {
+) -> Result<(AnyGeometry, Plan)> {
     let slices = extras.slices;
     let (recipe, geometry) = resolve(shape, extras, options)?;
     let mut builder = recipe.plan(geometry.clone(), resources(options, None)?);
@@ -124,12 +201,17 @@ pub fn plan(
     checks::tell_of_fallback(plan.fallback(), watcher);
     // nabu's Backprojector is silent, and so is what stands in for it.
     if recipe.beam.compat != Compat::Nabu {
-        checks::warn_of_wedges(&geometry, recipe.beam.half_tomo, watcher);
+        checks::warn_of_wedges(geometry.plane(), watcher);
+        if let Some(departure) = plan.volume_geometry().and_then(VolumeGeometry::departure_from_a_circle) {
+            let text =
+                format!("{departure}, but they are weighted as a circular scan, so the values are not true");
+            watcher.warn(WarningCode::NotCircular, text);
+        }
         let center = recipe.beam.center.unwrap_or(recipe.middle_column());
         checks::warn_of_center(
             center,
             recipe.input.columns(),
-            geometry.angles(),
+            geometry.plane().angles(),
             recipe.beam.half_tomo,
             watcher,
         );
@@ -140,12 +222,15 @@ pub fn plan(
 /// Projection onto sinograms of this shape.
 pub fn projection(
     shape: [usize; 2],
-    extras: Extras,
+    mut extras: Extras,
     options: &Options,
     watcher: &mut Watcher<'_>,
-) -> Result<(Geometry, Operation)> {
+) -> Result<(AnyGeometry, Operation)> {
+    if let (Some(slices), Some([_, columns]), None) = (extras.depth, extras.slice_shape, extras.rows) {
+        extras.rows = Some(ProjectionRecipe::usual_height(options.lamino, [slices, columns]));
+    }
     let (_, geometry) = resolve(shape, extras, options)?;
-    let operation = Operation::projection(&geometry, &resources(options, None)?)?;
+    let operation = geometry.projection(&resources(options, None)?)?;
     checks::tell_of_fallback(operation.fallback(), watcher);
     Ok((geometry, operation))
 }
@@ -166,7 +251,7 @@ pub fn geometry_and_filter(
     options: &Options,
 ) -> Result<(Geometry, Filter)> {
     let (recipe, geometry) = resolve(shape, extras, options)?;
-    Ok((geometry, recipe.filter.filter(response)))
+    Ok((geometry.plane().clone(), recipe.filter.filter(response)))
 }
 
 /// The filter alone, on the GPU that holds the data if one does.

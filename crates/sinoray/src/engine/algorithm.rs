@@ -122,7 +122,12 @@ pub(crate) struct Gathered<'a> {
 }
 
 impl<'a> Gathered<'a> {
-    pub(super) fn of(work: &Work<'_>, step: &Step, gathering: Option<Gathering>, spool: Option<&'a Spool>) -> Option<Self> {
+    pub(super) fn of(
+        work: &Work<'_>,
+        step: &Step,
+        gathering: Option<Gathering>,
+        spool: Option<&'a Spool>,
+    ) -> Option<Self> {
         let spread = work.spread.as_ref()?;
         Some(Self {
             gathering: gathering?,

@@ -94,7 +94,8 @@ impl CpuEngine {
         let batch = batching.slices;
         let mut report = Report { kernels: Vec::from_iter(self.kernel()), batch, ..Report::default() };
         let spool = Spool::for_job(&task.work, batching.gathering, None)?;
-        report.spooled = batching.gathering.map_or(0, |gathering| gathering.spooled_bytes(self.shapes.input_floats()));
+        report.spooled =
+            batching.gathering.map_or(0, |gathering| gathering.spooled_bytes(self.shapes.input_floats()));
         report.stages.setup = start.elapsed();
         let pipeline = CpuPipeline {
             worker: &*self.worker,
@@ -176,10 +177,16 @@ impl CpuEngine {
 
     /// Computing a volume takes so much longer than moving it that no memory is spent on overlap.
     fn gathering(&self, task: &Task<'_>, spread: &Spread<'_>) -> Result<Batching> {
-        let batching = |gathering: Gathering| Batching { slices: gathering.outputs, overlaps: false, gathering: Some(gathering) };
+        let batching = |gathering: Gathering| Batching {
+            slices: gathering.outputs,
+            overlaps: false,
+            gathering: Some(gathering),
+        };
         let bytes = |gathering: &Gathering| self.bytes(task, batching(*gathering));
         let budget = (Memory::Host, self.host_memory.unwrap_or_else(|| self.spare_bytes()));
-        spread.fitting(&task.work.slices, self.worker.best_batch(), self.shapes.input[0], bytes, budget).map(batching)
+        spread
+            .fitting(&task.work.slices, self.worker.best_batch(), self.shapes.input[0], bytes, budget)
+            .map(batching)
     }
 
     /// What can be taken without crowding other programs.

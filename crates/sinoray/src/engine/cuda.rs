@@ -119,8 +119,7 @@ impl CudaEngine {
             Some(pool) => pool,
             None => transfer_pool.insert(TransferPool::new(self.device, self.limits.threads)?),
         };
-        let transfers =
-            transfer_pool.prepare(&task, &steps, self.shapes.output, &buffers, host_memory)?;
+        let transfers = transfer_pool.prepare(&task, &steps, self.shapes.output, &buffers, host_memory)?;
         report.stages.setup = start.elapsed();
 
         let compute_batch = |index: usize| {
@@ -167,7 +166,9 @@ impl CudaEngine {
         let attempt = |workspace: &mut Workspace| {
             let lines = self.shapes.input[0];
             let schedule = match &work.spread {
-                Some(spread) => Schedule::gathering(&*self.costs, &size, (spread, &work.slices), lines, workspace.budget)?,
+                Some(spread) => {
+                    Schedule::gathering(&*self.costs, &size, (spread, &work.slices), lines, workspace.budget)?
+                }
                 None => self.schedule(&size, work.one_kernel_for, workspace.budget)?,
             };
             workspace.fit(&schedule, work)?;
@@ -191,7 +192,8 @@ impl CudaEngine {
         let gpu_memory = (workspace.arena.held_bytes + schedule.other_bytes) as u64;
         let mut report =
             Report { kernels: schedule.kernels(), batch: schedule.batch(), gpu_memory, ..Report::default() };
-        report.spooled = schedule.gathering.map_or(0, |gathering| gathering.spooled_bytes(self.shapes.input_floats()));
+        report.spooled =
+            schedule.gathering.map_or(0, |gathering| gathering.spooled_bytes(self.shapes.input_floats()));
         report.stages.setup = start.elapsed();
         Ok((schedule, report))
     }

@@ -52,7 +52,8 @@ pub(crate) fn run(engines: &[Engine], mut task: Task<'_>) -> Result<Report> {
         let _guard = StopOnPanic(&stop);
         let mut report = Report::default();
         // Neighbouring shares of a volume need many of the same rows, so it has as few as can be.
-        let mut own_share = whole.spread.as_ref().map(|spread| spread.share(&whole.slices, index, engines.len()));
+        let mut own_share =
+            whole.spread.as_ref().map(|spread| spread.share(&whole.slices, index, engines.len()));
         let mut take_share = || match &mut own_share {
             Some(share) => share.take(),
             None => next_share(&mut lock(&left), whole.slices.len(), engines.len()),

@@ -39,8 +39,13 @@ impl Parts {
 }
 
 impl Spool {
-    pub(super) fn for_job(work: &Work<'_>, gathering: Option<Gathering>, host_memory: Option<u64>) -> Result<Option<Self>> {
-        let (Some(spread), Some(Gathering { is_spooled: true, slots, .. })) = (&work.spread, gathering) else {
+    pub(super) fn for_job(
+        work: &Work<'_>,
+        gathering: Option<Gathering>,
+        host_memory: Option<u64>,
+    ) -> Result<Option<Self>> {
+        let (Some(spread), Some(Gathering { is_spooled: true, slots, .. })) = (&work.spread, gathering)
+        else {
             return Ok(None);
         };
         let folder = spread.scratch.map_or_else(std::env::temp_dir, PathBuf::from);
@@ -67,7 +72,9 @@ impl Spool {
     pub fn write(&self, parts: &Parts, start: usize, mut values: &[f32]) -> Result<()> {
         for (offset, length) in self.pieces(parts, start, values.len()) {
             let piece = values.split_off(..length).expect("the pieces cover the values");
-            self.file.write_all_at(bytemuck::cast_slice(piece), offset).map_err(|error| failure(&self.folder, error))?;
+            self.file
+                .write_all_at(bytemuck::cast_slice(piece), offset)
+                .map_err(|error| failure(&self.folder, error))?;
         }
         Ok(())
     }
@@ -77,7 +84,9 @@ impl Spool {
         for (offset, length) in self.pieces(parts, start, into.len()) {
             pieces.push((offset, into.split_off_mut(..length).expect("the pieces cover the values")));
         }
-        let read = |(offset, into): (u64, &mut [f32])| self.file.read_exact_at(bytemuck::cast_slice_mut(into), offset);
+        let read = |(offset, into): (u64, &mut [f32])| {
+            self.file.read_exact_at(bytemuck::cast_slice_mut(into), offset)
+        };
         pieces.into_par_iter().try_for_each(read).map_err(|error| failure(&self.folder, error))
     }
 }

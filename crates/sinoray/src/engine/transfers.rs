@@ -112,7 +112,9 @@ impl TransferPool {
             threads = threads.min(PINNED_THREADS);
             PINNED_BLOCK_BYTES
         } else {
-            let bytes = |step: &Step| task.input_bytes(step.inputs.len()).max(step.outputs.len() * 4 * height * width);
+            let bytes = |step: &Step| {
+                task.input_bytes(step.inputs.len()).max(step.outputs.len() * 4 * height * width)
+            };
             let batch_bytes = batches.iter().map(bytes).fold(0, usize::max);
             (batch_bytes / threads).clamp(MIN_BLOCK_BYTES, BLOCK_BYTES).min(budget as usize / threads)
         };
@@ -131,7 +133,12 @@ impl TransferPool {
             Split::new(start..end, input.shape()[1], input.layout(), block_bytes / input.row_bytes())
         };
         let write = |step: &Step| {
-            Split::new(step.outputs.clone(), height, Layout::Sinograms, (block_bytes / (4 * width)).max(least_rows))
+            Split::new(
+                step.outputs.clone(),
+                height,
+                Layout::Sinograms,
+                (block_bytes / (4 * width)).max(least_rows),
+            )
         };
         let reads: Vec<_> = (0..batches.len()).map(read).collect();
         let writes: Vec<_> = batches.iter().map(write).collect();

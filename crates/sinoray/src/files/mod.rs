@@ -24,7 +24,8 @@ pub use sinoray_io::units::AngleUnit;
 #[doc(hidden)]
 pub use sinoray_io::{Adjustments, span};
 pub use sinoray_io::{
-    Flip, Merged, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Selection, Sinograms, Values,
+    Beam, Flip, Length, Merged, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Selection, Sinograms,
+    Values,
 };
 
 pub use self::project::{Projected, Projection, project};
@@ -32,7 +33,9 @@ pub use self::simulate::{Flaws, Simulation};
 pub use crate::open::{CheckFiles, Confidence, Diagnosis, Finding, OpenScan, Summary, Sweep, Trial};
 #[doc(hidden)]
 pub use crate::options::{Call, ValueKind};
-pub use crate::options::{Center, Flag, Gpus, Options, PixelSize, Rings, Section, Shard, Shifts, Tilt};
+pub use crate::options::{
+    Center, Flag, Gpus, Lamino, Options, PixelSize, Rings, Section, Shard, Shifts, Tilt,
+};
 use crate::recipe::{OutputRecipe, Running};
 pub use crate::watcher::{Event, Watcher};
 use crate::{CenterEstimate, Result};

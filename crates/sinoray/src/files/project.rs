@@ -11,7 +11,7 @@ use sinoray_io::{Description, Destination, Opened, StoredVolume};
 use super::{Call, Options, Watcher};
 use crate::open::VolumeSink;
 use crate::recipe::{OutputRecipe, ProjectionRecipe, Running, explain_budget};
-use crate::{Backend, Block, Job, Operation, Result, Source, checks};
+use crate::{Backend, Block, Job, Result, Source, checks};
 
 /// The detector of [`project`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,13 +21,16 @@ pub struct Projection {
     pub views: Option<usize>,
     /// Detector columns; by default as many as a slice has.
     pub width: Option<usize>,
+    /// Detector rows, for a cone or laminography. By default a cone has one for each slice, and laminography as
+    /// many as hold the volume.
+    pub height: Option<usize>,
 }
 
 /// What a projection made.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Projected {
-    /// Slices, views and columns.
+    /// Detector rows, views and columns.
     pub shape: [usize; 3],
     /// The column of the rotation axis.
     pub center: f64,
@@ -50,9 +53,8 @@ pub fn project(
     running.with_threads(|| {
         let volume = StoredVolume::open(input, options.dataset.clone())?;
         watcher.remarks(&volume.remarks());
-        let recipe =
-            ProjectionRecipe::resolve(&options, projection.views, projection.width, &volume, watcher)?;
-        let [views, columns] = recipe.geometry.sinogram_shape();
+        let recipe = ProjectionRecipe::resolve(&options, projection, &volume, watcher)?;
+        let [views, columns] = recipe.geometry.plane().sinogram_shape();
         let memory = running.memory_budget(2 * columns.max(volume.shape()[2]), views, 0);
         write(input, &volume, &recipe, &output, &running, memory, watcher)
             .map_err(|error| explain_budget(error, memory))
@@ -68,14 +70,15 @@ fn write(
     memory: u64,
     watcher: &mut Watcher<'_>,
 ) -> Result<Projected> {
-    let geometry = &recipe.geometry;
+    let geometry = recipe.geometry.plane();
     let inputs: Vec<_> = volume.files().iter().chain(&recipe.angle_file).cloned().collect();
     let destination =
         output.lay_out(Destination::claim(&output.path, output.existing, &inputs)?)?.not_resumable();
-    let operation = Operation::projection(geometry, &running.resources().host_memory(memory))?;
+    let operation = recipe.geometry.projection(&running.resources().host_memory(memory))?;
     checks::tell_of_fallback(operation.fallback(), watcher);
 
-    let slices = volume.shape()[0];
+    let slices = operation.outputs_of(volume.shape()[0])?;
+    let scratch = destination.workplace().to_owned();
     let [views, columns] = geometry.sinogram_shape();
     let mut description = Description::of_sinograms(slices, geometry.angles(), columns);
     description.voxel_size_cm = geometry.pixel_size_cm();
@@ -84,6 +87,7 @@ fn write(
     if let Opened::Writer(writer) = destination.open(description)? {
         let source = VolumeSource { volume, not_finite: AtomicU64::new(0) };
         let job = Job::new()
+            .scratch(&scratch)
             .cancel(watcher.cancel.clone())
             .on_progress(|progress| watcher.progress("projecting", "slices", progress.done, progress.total));
         operation.stream(&source, &VolumeSink(&writer), job)?;

@@ -4,7 +4,7 @@ use super::setup::Setup;
 use crate::estimates::FoundCenter;
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
-use crate::{CenterEstimate, Result, checks};
+use crate::{AxisEstimate, CenterEstimate, Result, checks};
 
 /// A centre that is found comes from all rows, so that no slice depends on which others are made.
 pub(super) fn given_or_found(setup: &Setup<'_>, watcher: &mut Watcher<'_>) -> Result<f64> {
@@ -21,6 +21,10 @@ pub(super) fn to_go_on_with(
     if let Some(center) = setup.recipe.beam.center {
         return Ok(center);
     }
+    if let Some(axis) = &setup.axis {
+        tell_of_axis(setup, axis, watcher);
+        return Ok(axis.center);
+    }
     let FoundCenter { mut estimate, of_pairs } = of_all_rows(setup, watcher)?;
     if earlier == Some(of_pairs) {
         estimate.center = of_pairs;
@@ -34,12 +38,20 @@ pub(super) fn to_go_on_with(
     Ok(estimate.center)
 }
 
+fn tell_of_axis(setup: &Setup<'_>, axis: &AxisEstimate, watcher: &mut Watcher<'_>) {
+    checks::tell_of_axis(axis, setup.recipe.input.shape[0], setup.recipe.prepare.tilt_degrees(), watcher);
+}
+
 fn of_all_rows(setup: &Setup<'_>, watcher: &Watcher<'_>) -> Result<FoundCenter> {
     let rows = Vec::from_iter(0..setup.recipe.input.shape[0]);
     setup.cache.center.get_or_make(setup.recipe.prepare.align.clone(), || search(setup, &rows, watcher))
 }
 
 pub(super) fn of_chosen_rows(setup: &Setup<'_>, watcher: &mut Watcher<'_>) -> Result<CenterEstimate> {
+    if let Some(axis) = &setup.axis {
+        tell_of_axis(setup, axis, watcher);
+        return Ok(axis.clone().into());
+    }
     let mut rows = setup.recipe.rows.indices(setup.recipe.input.shape[0]);
     rows.sort_unstable();
     let is_whole = rows.len() == setup.recipe.input.shape[0];

@@ -1,9 +1,10 @@
 //! The scan as a run reads it, in slabs. A volume is one slab, unless its flats and darks would
-//! not fit the memory budget, or its slices have margins and are not all neighbours.
+//! not fit the memory budget, or its slices have margins and are not all neighbours. A cone or
+//! laminography is always one, of the rows that its slices need.
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayViewMut3, Axis};
@@ -15,16 +16,21 @@ use super::cache::Item;
 use super::gather::{Corrected, MemorySink, Picked, Renumbered};
 use super::references::{self, normalising};
 use super::setup::Setup;
-use crate::stream::RowMap;
+use crate::recipe::AnyGeometry;
+use crate::stream::{Reach, RowMap};
 use crate::watcher::Watcher;
 use crate::{
-    Backend, Block, Cancel, Correction, Geometry, Job, Kernel, Layout, Noise, Operation, Plan, PlanBuilder,
-    Report, Resources, Result, Sample, Sink, Source,
+    Backend, Block, Cancel, Correction, Job, Kernel, Layout, Noise, Operation, Plan, PlanBuilder, Report,
+    Resources, Result, Sample, Sink, Source,
 };
 
 pub(super) struct Feed<'a> {
     pub setup: &'a Setup<'a>,
     sinograms: Sinograms,
+    /// The rows that each slice needs, if those are not its own.
+    reach: Option<Reach>,
+    /// The folder for what does not fit the memory.
+    scratch: PathBuf,
     /// The most slices that a slab spans, and the most of them that are gathered in memory.
     slab_span: usize,
     max_gathered: usize,
@@ -41,7 +47,7 @@ pub(super) struct Feed<'a> {
 pub(super) struct Slab {
     /// The detector rows that are read.
     rows: Vec<usize>,
-    /// Where each of its own slices is among those that the rows make.
+    /// Where each of its own slices is among those that the rows make. With a reach, they keep their numbers.
     own: Vec<usize>,
     /// `None` if the rows are line integrals that need nothing done.
     correction: Option<Correction>,
@@ -52,11 +58,11 @@ fn are_neighbours(slices: &[usize]) -> bool {
 }
 
 impl<'a> Feed<'a> {
-    /// Prepares to read the slices of any of these lists within `memory`. A compressed scan that does not fit
-    /// is unpacked in `workplace`, unless there is a scratch folder.
+    /// Prepares to read the slices of any of these lists within `memory`. What does not fit is kept in
+    /// `workplace`, unless there is a scratch folder.
     pub fn new(
         setup: &'a Setup<'a>,
-        lists: &[&[usize]],
+        (lists, reach): (&[&[usize]], Option<Reach>),
         memory: u64,
         cache_budget: u64,
         workplace: &Path,
@@ -66,6 +72,8 @@ impl<'a> Feed<'a> {
         let mut feed = Self {
             setup,
             sinograms: setup.scan.sinograms().clone(),
+            reach,
+            scratch: setup.running.scratch.as_deref().unwrap_or(workplace).into(),
             slab_span: (memory / 8 / bytes_per_slice.max(1)).clamp(1, setup.rows.slices() as u64) as usize,
             max_gathered: (memory / 4 / setup.sinogram_bytes()).max(1) as usize,
             gathers: false,
@@ -81,18 +89,12 @@ impl<'a> Feed<'a> {
         let held = widest as u64 * bytes_per_slice + gathered as u64 * setup.sinogram_bytes();
         feed.batch_memory = memory.saturating_sub(held);
         if feed.sinograms.needs_unpacking() {
-            feed.unpack(&runs, memory, workplace, watcher)?;
+            feed.unpack(&runs, memory, watcher)?;
         }
         Ok(feed)
     }
 
-    fn unpack(
-        &mut self,
-        runs: &[&[usize]],
-        memory: u64,
-        workplace: &Path,
-        watcher: &mut Watcher<'_>,
-    ) -> Result<()> {
+    fn unpack(&mut self, runs: &[&[usize]], memory: u64, watcher: &mut Watcher<'_>) -> Result<()> {
         let setup = self.setup;
         let slices: BTreeSet<usize> = runs.iter().flat_map(|run| self.with_margin(run)).collect();
         let rows = setup.rows.rows_of(&Vec::from_iter(slices));
@@ -110,7 +112,7 @@ impl<'a> Feed<'a> {
         }
 
         let bytes = self.sinograms.bytes(rows.len());
-        let folder = (bytes > memory / 2).then(|| setup.running.scratch.as_deref().unwrap_or(workplace));
+        let folder = (bytes > memory / 2).then_some(self.scratch.as_path());
         match folder {
             Some(folder) => watcher.info(format!(
                 "the scan is compressed, so {} are unpacked to temporary files in {}",
@@ -134,6 +136,9 @@ impl<'a> Feed<'a> {
 
     /// Cuts slices into those that share a slab.
     pub fn runs<'b>(&self, slices: &'b [usize]) -> Vec<&'b [usize]> {
+        if self.reach.is_some() {
+            return Vec::from_iter(Some(slices).filter(|slices| !slices.is_empty()));
+        }
         let mut runs = Vec::new();
         for group in self.setup.rows.groups(slices) {
             let step = group.windows(2).map(|pair| pair[0].abs_diff(pair[1])).fold(1, usize::max);
@@ -153,14 +158,26 @@ impl<'a> Feed<'a> {
     /// must be neighbours too, so any other slices are corrected together first, and then picked out.
     /// With a halo, all between them are reconstructed too.
     fn must_gather(&self, run: &[usize]) -> bool {
-        self.setup.rows.margin() > 0 && !self.setup.rows.has_halo() && !are_neighbours(run)
+        self.reach.is_none()
+            && self.setup.rows.margin() > 0
+            && !self.setup.rows.has_halo()
+            && !are_neighbours(run)
     }
 
     fn with_margin(&self, run: &[usize]) -> Vec<usize> {
-        match self.setup.rows.margin() {
-            0 => run.to_vec(),
-            _ => self.setup.rows.with_margin(&RowMap::span(run)).collect(),
+        match (&self.reach, self.setup.rows.margin()) {
+            (Some(reach), _) => self.setup.rows.with_margin(&reach.inputs_for(&RowMap::span(run))).collect(),
+            (None, 0) => run.to_vec(),
+            (None, _) => self.setup.rows.with_margin(&RowMap::span(run)).collect(),
         }
+    }
+
+    /// The samples that these slices are made from.
+    pub fn raw_samples(&self, slices: &[usize]) -> usize {
+        self.setup.raw_samples(match &self.reach {
+            Some(reach) if !slices.is_empty() => reach.inputs_for(&RowMap::span(slices)).len(),
+            _ => slices.len(),
+        })
     }
 
     /// The slab of one of [`runs`](Self::runs). With a watcher, it also checks what it reads.
@@ -185,6 +202,7 @@ impl<'a> Feed<'a> {
             }
         };
         let own = match setup.rows.margin() {
+            _ if self.reach.is_some() => run.to_vec(),
             0 => (0..run.len()).collect(),
             _ => run.iter().map(|slice| slice - slices[0]).collect(),
         };
@@ -205,12 +223,15 @@ impl<'a> Feed<'a> {
         }
     }
 
-    pub fn plan(&self, geometry: Geometry) -> PlanBuilder {
+    pub fn plan(&self, geometry: AnyGeometry) -> PlanBuilder {
         self.setup.plan(geometry, self.resources())
     }
 
     /// The kernel that the budget leaves for a slab.
     pub fn kernel(&self, slab: &Slab, plan: &Plan) -> Result<Option<Kernel>> {
+        if self.reach.is_some() {
+            return Ok(None);
+        }
         let job = Job::new().part_of(self.setup.whole.len());
         if self.must_gather(&slab.own) {
             let [views, columns] = plan.geometry().sinogram_shape();
@@ -230,13 +251,19 @@ impl<'a> Feed<'a> {
         job: Job<'_>,
     ) -> Result<Report> {
         let job = job.part_of(self.setup.whole.len()).noise(self.noise);
+        if self.reach.is_some() {
+            let sink = Picked::new(sink, &slab.own[skipped..], first + skipped);
+            let first_row = slab.rows[0] / self.setup.recipe.prepare.bin;
+            let job = job.starting_at(first_row).picking(sink.rising()).scratch(&self.scratch);
+            return self.stream(slab, &plan.operation, &sink, slab.correcting(job, skipped));
+        }
         if are_neighbours(&slab.own) {
             let sink = Renumbered { sink, from: slab.own[0], to: first };
             return self.stream(slab, &plan.operation, &sink, slab.correcting(job, skipped));
         }
         if !self.must_gather(&slab.own) {
             let own = &slab.own[skipped..];
-            let sink = Picked { sink, slices: own, first: first + skipped };
+            let sink = Picked::new(sink, own, first + skipped);
             let report = self.stream(slab, &plan.operation, &sink, slab.correcting(job, skipped))?;
             return Ok(report.without_halo(own.len(), RowMap::span(own).len()));
         }

@@ -25,6 +25,24 @@ impl Source for Corrected<'_> {
     }
 }
 
+/// The same with the sign of every odd view changed.
+pub(super) struct Alternating<'a>(pub Corrected<'a>);
+
+impl Source for Alternating<'_> {
+    type Sample = f32;
+
+    fn shape(&self) -> [usize; 3] {
+        self.0.shape()
+    }
+
+    fn read(&self, block: &Block, mut into: ArrayViewMut3<'_, f32>) -> Result<()> {
+        self.0.read(block, into.view_mut())?;
+        let first_odd = (1 - block.rows.start % 2).min(block.rows.len());
+        into.slice_mut(s![.., first_odd..;2, ..]).mapv_inplace(|value| -value);
+        Ok(())
+    }
+}
+
 /// Arrays that several threads fill, by their slice's number. Slices that have none are dropped.
 pub(super) struct MemorySink<'a>(Vec<Option<Mutex<ArrayViewMut2<'a, f32>>>>);
 
@@ -76,18 +94,31 @@ impl Sink for Renumbered<'_> {
     }
 }
 
-/// Passes only some rising slices of a job on, numbered from `first`.
+/// Passes only some slices of a job on, which rise or fall, numbered from `first`.
 pub(super) struct Picked<'a> {
-    pub sink: &'a dyn Sink,
-    pub slices: &'a [usize],
-    pub first: usize,
+    sink: &'a dyn Sink,
+    rising: Vec<usize>,
+    is_falling: bool,
+    first: usize,
+}
+
+impl<'a> Picked<'a> {
+    pub fn new(sink: &'a dyn Sink, slices: &[usize], first: usize) -> Self {
+        let mut rising = slices.to_vec();
+        rising.sort_unstable();
+        Self { sink, is_falling: rising != slices, rising, first }
+    }
+
+    pub fn rising(&self) -> &[usize] {
+        &self.rising
+    }
 }
 
 impl Sink for Picked<'_> {
     fn write(&self, block: &Block, values: ArrayView3<'_, f32>) -> Result<()> {
         for (slice, values) in block.slices.clone().zip(values.axis_chunks_iter(Axis(0), 1)) {
-            if let Ok(index) = self.slices.binary_search(&slice) {
-                let number = self.first + index;
+            if let Ok(index) = self.rising.binary_search(&slice) {
+                let number = self.first + if self.is_falling { self.rising.len() - 1 - index } else { index };
                 self.sink.write(&Block::new(number..number + 1, block.rows.clone()), values)?;
             }
         }
@@ -99,6 +130,12 @@ impl Sink for Picked<'_> {
     }
 
     fn written_up_to(&self, end: usize) -> Result<()> {
-        self.sink.written_up_to(self.first + self.slices.partition_point(|&slice| slice < end))
+        let count = self.rising.partition_point(|&slice| slice < end);
+        // Of falling slices, the first is made last.
+        if self.is_falling && count < self.rising.len() {
+            Ok(())
+        } else {
+            self.sink.written_up_to(self.first + count)
+        }
     }
 }

@@ -30,7 +30,7 @@ use self::setup::Setup;
 pub use self::summary::Summary;
 pub use self::sweep::{Sweep, Trial};
 pub(crate) use self::write::VolumeSink;
-use crate::options::{Call, Center, Options, Section, Shifts, Tilt};
+use crate::options::{Call, Center, Lamino, Options, Section, Shifts, Tilt};
 use crate::recipe::{OutputRecipe, Running, explain_budget};
 use crate::watcher::Watcher;
 use crate::{AlignmentEstimate, CenterEstimate, Noise, Result, checks};
@@ -191,9 +191,14 @@ impl OpenScan {
 
     /// The middle one of the chosen rows.
     fn middle_row(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Selection> {
-        self.run(&options.as_recorded(), watcher, |setup, _| {
-            Ok((setup.middle_row()..setup.middle_row() + 1).into())
-        })
+        let of_setup = |setup: &Setup<'_>| Selection::from(setup.middle_row()..setup.middle_row() + 1);
+        // Nothing else that is left to the scan bears on the number of slices.
+        if options.lamino == Some(Lamino::Auto) {
+            return self.run_unplaced(options, watcher, |setup, _, _| Ok(of_setup(setup)));
+        }
+        let other = self.reopened(options, watcher)?;
+        Setup::new(other.as_ref().unwrap_or(self), &options.as_recorded(), &watcher.cancel)
+            .map(|setup| of_setup(&setup))
     }
 
     /// The scan as these options read it, if that is not as it was opened.
@@ -242,9 +247,14 @@ impl OpenScan {
         if let Some(Shifts::File(path)) = &options.shifts {
             recorded.inputs.push(path.clone());
         }
+        // A source within the slices is refused before anything is estimated.
+        if recorded.recipe.beam.rays.source_distance().is_some() {
+            recorded.recipe.geometry(recorded.recipe.beam.center.unwrap_or(recorded.middle_column()))?;
+        }
         recorded.running.with_threads(|| {
-            let settled = recorded.subject().settle(options, &self.cache.estimates, watcher)?;
-            let setup = recorded.with(&settled)?;
+            let (settled, axis) = recorded.subject().settle(options, &self.cache.estimates, watcher)?;
+            let setup = Setup { axis, ..recorded.with(&settled)? };
+            crate::axis::tell_of_geometry(&setup.recipe, watcher);
             work(&setup, &settled, watcher).map_err(|error| explain_budget(error, setup.memory))
         })
     }

@@ -16,6 +16,8 @@ impl Setup<'_> {
             angles: self.angles(),
             first_column: self.recipe.input.columns().start as f64,
             views: self.scan.stored_views(),
+            rays: self.recipe.beam.rays,
+            metadata: self.scan.metadata(),
             memory: self.memory / 2,
         }
     }

@@ -8,10 +8,12 @@ use sinoray_io::{Description, Scan, Values};
 use super::OpenScan;
 use super::cache::Cache;
 use crate::options::Options;
-use crate::recipe::{Recipe, Running, ScanFacts};
+use crate::recipe::{AnyGeometry, Rays, Recipe, Running, ScanFacts};
 use crate::stream::RowMap;
 use crate::watcher::Watcher;
-use crate::{Cancel, Error, Geometry, NonFinite, Plan, PlanBuilder, Resources, Result, checks};
+use crate::{
+    AxisEstimate, Cancel, Correction, Error, NonFinite, Plan, PlanBuilder, Resources, Result, checks,
+};
 
 pub(super) struct Setup<'a> {
     pub open: &'a OpenScan,
@@ -28,6 +30,8 @@ pub(super) struct Setup<'a> {
     pub memory: u64,
     /// The files that no output may replace.
     pub inputs: Vec<PathBuf>,
+    /// What was found while the options were settled, unless the rays are level and parallel.
+    pub axis: Option<AxisEstimate>,
     pub cancel: Cancel,
 }
 
@@ -37,11 +41,15 @@ impl<'a> Setup<'a> {
         let OpenScan { scan, cache, .. } = open;
         let running = Running::resolve(options)?;
         let recipe = Recipe::resolve(options, &ScanFacts::of_scan(scan)?)?;
-        let detector_rows = recipe.input.shape[0];
         let rows = recipe.row_map();
-        let whole = rows.slices_of(&recipe.rows.indices(detector_rows));
+        // The slices of laminography are chosen as the rows of a detector of their own would be.
+        let bin = recipe.prepare.bin;
+        let is_inclined = matches!(recipe.beam.rays, Rays::Inclined { .. });
+        let choices = if is_inclined { recipe.depth() * bin } else { recipe.input.shape[0] };
+        let numbering = RowMap::new(choices, Some(&Correction::attenuation().bin(bin)), 0);
+        let whole = numbering.slices_of(&recipe.rows.indices(choices));
         if whole.is_empty() {
-            let usable = rows.first_row(rows.slices());
+            let usable = numbering.first_row(numbering.slices());
             return Err(Error::usage("rows", format!("{} picks none of the {usable} rows", recipe.rows)));
         }
         let slices = match running.shard {
@@ -64,13 +72,18 @@ impl<'a> Setup<'a> {
             slices,
             memory,
             inputs: scan.files().to_vec(),
+            axis: None,
             cancel: cancel.clone(),
         })
     }
 
     /// The same call with other settled options, which must read the scan alike.
     pub fn with(&self, options: &Options) -> Result<Self> {
-        Ok(Self { inputs: self.inputs.clone(), ..Self::new(self.open, options, &self.cancel)? })
+        Ok(Self {
+            inputs: self.inputs.clone(),
+            axis: self.axis.clone(),
+            ..Self::new(self.open, options, &self.cancel)?
+        })
     }
 
     pub fn middle_column(&self) -> f64 {
@@ -86,7 +99,7 @@ impl<'a> Setup<'a> {
         self.recipe.input.values != Values::Attenuation || !self.recipe.prepare.does_nothing()
     }
 
-    /// The samples behind so many slices.
+    /// The samples behind so many binned rows.
     pub fn raw_samples(&self, slices: usize) -> usize {
         let [_, views, columns] = self.recipe.input.shape;
         let bin = self.recipe.prepare.bin;
@@ -112,7 +125,7 @@ impl<'a> Setup<'a> {
     }
 
     /// A scan's bad samples are repaired and counted, since nobody can mend them by hand.
-    pub fn plan(&self, geometry: Geometry, resources: Resources) -> PlanBuilder {
+    pub fn plan(&self, geometry: AnyGeometry, resources: Resources) -> PlanBuilder {
         let builder = self.recipe.plan(geometry, resources).non_finite(NonFinite::Repair);
         // Every shard must choose the same method, so each chooses for the whole volume.
         builder.expected_slices(self.whole.len()).used_once()
@@ -121,6 +134,7 @@ impl<'a> Setup<'a> {
     /// Says so if the user has not chosen a method, and the default is much the slower one.
     pub fn tell_of_faster_method(&self, builder: &PlanBuilder, watcher: &mut Watcher<'_>) -> Result<()> {
         if self.recipe.method.is_unchosen()
+            && self.recipe.beam.rays == Rays::Parallel
             && let Some(gain) = builder.estimate()?.notable_gain()
         {
             watcher.info(format!(
@@ -141,7 +155,7 @@ impl<'a> Setup<'a> {
     }
 
     pub fn warn_of_geometry(&self, plan: &Plan, center: f64, watcher: &mut Watcher<'_>) {
-        checks::warn_of_wedges(plan.geometry(), self.recipe.beam.half_tomo, watcher);
+        checks::warn_of_wedges(plan.geometry(), watcher);
         self.warn_of_center(center, watcher);
     }
 

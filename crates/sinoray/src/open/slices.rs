@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ndarray::{Array2, Array3, s};
+use ndarray::{Array2, Array3, Axis};
 use sinoray_core::memory;
 use sinoray_prep::projections::Projections;
 
 use super::cache::Item;
 use super::feed::Feed;
-use super::gather::{Corrected, MemorySink};
+use super::gather::{Alternating, Corrected, MemorySink, Picked};
 use super::setup::Setup;
+use crate::stream::RowMap;
 use crate::watcher::Watcher;
-use crate::{Job, Plan, Report, Result, checks};
+use crate::{Job, Plan, Report, Result, Source, checks};
 
 /// Makes the setup's slices about a centre, and also returns the plan that made them.
 pub(super) fn reconstruct(
@@ -21,35 +22,64 @@ pub(super) fn reconstruct(
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Array3<f32>, Arc<Plan>)> {
-    if setup.rows.has_halo() || setup.slices.len() as u64 * setup.sinogram_bytes() > setup.cache_budget() {
+    let rows = rows_behind(setup, center)?;
+    if setup.rows.has_halo() || rows.len() as u64 * setup.sinogram_bytes() > setup.cache_budget() {
         return streamed(setup, center, workplace, watcher);
     }
-    let sinograms = corrected(setup, workplace, watcher)?;
+    let sinograms = corrected(setup, &rows, workplace, watcher)?;
     let plan = kept_plan(setup, center)?;
-    let mut slices = new_slices(setup, &plan)?;
-    // A shard beyond the last slice has none.
-    if !sinograms.is_empty() {
-        let job = Job::new().part_of(setup.whole.len()).cancel(watcher.cancel.clone());
-        let sink = MemorySink::new(slices.outer_iter_mut().enumerate());
-        checks::warn_of_convergence(&plan.stream(&Corrected(&sinograms), &sink, job)?, watcher);
-    }
-    Ok((slices, plan))
+    Ok((of_corrected(setup, &plan, &Corrected(&sinograms), &rows, workplace, watcher)?, plan))
 }
 
-/// The setup's first slice, and half of the difference between those of its even and its odd views.
+/// The binned rows that the setup's slices are made from.
+fn rows_behind(setup: &Setup<'_>, center: f64) -> Result<Vec<usize>> {
+    if setup.slices.is_empty() || !setup.recipe.beam.rays.make_a_volume() {
+        return Ok(setup.slices.clone());
+    }
+    let reach = setup.recipe.geometry(center)?.reach().expect("a volume has a reach");
+    Ok(reach.inputs_for(&RowMap::span(&setup.slices)).collect())
+}
+
+fn of_corrected(
+    setup: &Setup<'_>,
+    plan: &Plan,
+    sinograms: &impl Source,
+    rows: &[usize],
+    workplace: &Path,
+    watcher: &mut Watcher<'_>,
+) -> Result<Array3<f32>> {
+    let mut slices = new_slices(setup, plan)?;
+    // A shard beyond the last slice has none.
+    let Some(&first_row) = rows.first() else { return Ok(slices) };
+    let job = Job::new().part_of(setup.whole.len()).cancel(watcher.cancel.clone());
+    let sink = MemorySink::new(slices.outer_iter_mut().enumerate());
+    let report = if plan.volume_geometry().is_some() {
+        let sink = Picked::new(&sink, &setup.slices, 0);
+        let job = job.slices(RowMap::span(&setup.slices)).starting_at(first_row).picking(sink.rising());
+        plan.stream(sinograms, &sink, job.scratch(setup.running.scratch.as_deref().unwrap_or(workplace)))?
+    } else {
+        plan.stream(sinograms, &sink, job)?
+    };
+    checks::warn_of_convergence(&report, watcher);
+    drop(sink);
+    Ok(slices)
+}
+
+/// The setup's one slice, and half of the difference between those of its even and its odd views.
 pub(super) fn with_halves(
     setup: &Setup<'_>,
     center: f64,
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Arc<Plan>, [Array2<f32>; 2])> {
-    setup.check_room(3 * setup.sinogram_bytes())?;
-    let sinogram = corrected(setup, workplace, watcher)?.swap_remove(0);
-    let mut alternating = Array2::clone(&sinogram);
-    alternating.slice_mut(s![1..;2, ..]).mapv_inplace(|value| -value);
+    let rows = rows_behind(setup, center)?;
+    setup.check_room((rows.len() as u64 + 2) * setup.sinogram_bytes())?;
+    let sinograms = corrected(setup, &rows, workplace, watcher)?;
     let plan = kept_plan(setup, center)?;
-    let slices = [plan.slice(&*sinogram)?, plan.slice(&alternating)?];
-    Ok((plan, slices))
+    let whole = of_corrected(setup, &plan, &Corrected(&sinograms), &rows, workplace, watcher)?;
+    let difference =
+        of_corrected(setup, &plan, &Alternating(Corrected(&sinograms)), &rows, workplace, watcher)?;
+    Ok((plan, [whole, difference].map(|slices| slices.index_axis_move(Axis(0), 0))))
 }
 
 fn kept_plan(setup: &Setup<'_>, center: f64) -> Result<Arc<Plan>> {
@@ -78,8 +108,9 @@ fn streamed(
 ) -> Result<(Array3<f32>, Arc<Plan>)> {
     setup.cache.drop_plan();
     let memory = setup.memory - setup.cache.shrink(setup.cache_budget());
-    let feed = Feed::new(setup, &[&setup.slices], memory, 0, workplace, watcher)?;
-    let plan = feed.plan(setup.recipe.geometry(center)?).build()?;
+    let geometry = setup.recipe.geometry(center)?;
+    let feed = Feed::new(setup, (&[&setup.slices], geometry.reach()), memory, 0, workplace, watcher)?;
+    let plan = feed.plan(geometry).build()?;
     let mut slices = new_slices(setup, &plan)?;
     let sink = MemorySink::new(slices.outer_iter_mut().enumerate());
     let mut first = 0;
@@ -91,13 +122,14 @@ fn streamed(
         first += run.len();
     }
     drop(sink);
-    judge(&report, setup.raw_samples(setup.slices.len()), watcher)?;
+    judge(&report, feed.raw_samples(&setup.slices), watcher)?;
     Ok((slices, Arc::new(plan)))
 }
 
-/// The corrected sinogram of each slice. Only those that the cache lacks are read.
+/// The corrected sinogram of each of these binned rows. Only those that the cache lacks are read.
 fn corrected(
     setup: &Setup<'_>,
+    rows: &[usize],
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<Vec<Arc<Array2<f32>>>> {
@@ -112,24 +144,24 @@ fn corrected(
         })
     };
     // A strict call must meet every doubt itself, so it reads its rows again.
-    let found: Vec<_> =
-        setup.slices.iter().map(|&slice| kept(slice).filter(|_| !setup.running.strict)).collect();
-    let missing: Vec<_> = setup
-        .slices
-        .iter()
-        .zip(&found)
-        .filter(|(_, found)| found.is_none())
-        .map(|(&slice, _)| slice)
-        .collect();
+    let found: Vec<_> = rows.iter().map(|&slice| kept(slice).filter(|_| !setup.running.strict)).collect();
+    let missing: Vec<_> =
+        rows.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(&slice, _)| slice).collect();
 
     let mut made = Vec::new();
     if !missing.is_empty() {
         // The new sinograms take their room in the cache, and the correction that of a plan's batches.
         let cache_budget = setup.cache_budget();
-        setup.cache.shrink(cache_budget - missing.len() as u64 * setup.sinogram_bytes());
+        setup.cache.shrink(cache_budget.saturating_sub(missing.len() as u64 * setup.sinogram_bytes()));
         setup.cache.drop_plan_on_cpu();
-        let feed =
-            Feed::new(setup, &[&missing], setup.memory - cache_budget, cache_budget, workplace, watcher)?;
+        let feed = Feed::new(
+            setup,
+            (&[&missing], None),
+            setup.memory - cache_budget,
+            cache_budget,
+            workplace,
+            watcher,
+        )?;
         let mut report = Report::default();
         for run in feed.runs(&missing) {
             let slab = feed.slab(run, made.is_empty().then_some(watcher))?;

@@ -10,11 +10,13 @@ use sinoray_prep::projections::evenly;
 use super::feed::Feed;
 use super::references::normalising;
 use super::setup::Setup;
+use crate::recipe::Rays;
 use crate::{Block, Cancel, Job, Plan, Result, Sink};
 
 /// How many slices are spread evenly, and how many more are chosen for their small dense features.
 const SPREAD_SLICES: usize = 8;
 const DENSE_SLICES: usize = 8;
+const INCLINED_SLICES: usize = 64;
 /// For the percentiles, each slice is thinned to this side.
 const SIDE: usize = 256;
 /// The views in which dense features are sought. A feature is in all of them, and a bright spot in one.
@@ -34,8 +36,13 @@ impl WindowSample {
         if !setup.recipe.encoding.needs_measuring() {
             return Ok(Self::default());
         }
-        let spread =
-            evenly(setup.whole.len(), SPREAD_SLICES).map(|index| setup.whole[index]).collect::<Vec<_>>();
+        let spread_out =
+            |count: usize| Vec::from_iter(evenly(setup.whole.len(), count).map(|index| setup.whole[index]));
+        // No row shows which slice of a plate has its dense features, and a plate may fill only a few.
+        if matches!(setup.recipe.beam.rays, Rays::Inclined { .. }) {
+            return Ok(Self { spread: spread_out(INCLINED_SLICES), dense: Vec::new() });
+        }
+        let spread = spread_out(SPREAD_SLICES);
         let others: Vec<_> = setup.whole.iter().copied().filter(|slice| !spread.contains(slice)).collect();
         let mut scored: Vec<_> = contrasts(setup, &others, cancel)?.into_iter().zip(others).collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));

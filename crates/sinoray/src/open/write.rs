@@ -41,9 +41,18 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
         }
         let sample = WindowSample::choose(setup, &watcher.cancel)?;
         let lists = [&setup.slices[..], &sample.spread, &sample.dense];
-        let feed = Feed::new(setup, &lists, memory, 0, destination.workplace(), watcher)?;
+        let find_center =
+            |watcher: &mut Watcher<'_>| center::to_go_on_with(setup, destination.earlier_center(), watcher);
+        // The rows of a volume depend on its grid. Otherwise the samples are checked first, as their faults explain more.
+        let early_center =
+            setup.recipe.beam.rays.make_a_volume().then(|| find_center(watcher)).transpose()?;
+        let reach = early_center
+            .map(|center| setup.recipe.geometry(center))
+            .transpose()?
+            .and_then(|geometry| geometry.reach());
+        let feed = Feed::new(setup, (&lists, reach), memory, 0, destination.workplace(), watcher)?;
         let first_slab = feed.slab(feed.runs(&setup.slices)[0], Some(watcher))?;
-        Ok((sample, feed, first_slab, center::to_go_on_with(setup, destination.earlier_center(), watcher)?))
+        Ok((sample, feed, first_slab, early_center.map_or_else(|| find_center(watcher), Ok)?))
     })?;
     let builder = feed.plan(setup.recipe.geometry(center)?);
     setup.tell_of_faster_method(&builder, watcher)?;
@@ -85,7 +94,7 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
     let kernel = report.kernels.first().map_or(planned.kernel, |kernel| kernel.name());
     let summary = Summary { kernel, resumed, clamped: writer.clamped(), report, ..planned };
     warn_of_older_slices(writer.description(), &summary, watcher);
-    if let Err(error) = judge(setup, &summary, watcher) {
+    if let Err(error) = judge(&feed, &summary, watcher) {
         // A later run would resume these slices without meeting the fault again.
         writer.discard()?;
         return Err(error);
@@ -101,8 +110,9 @@ pub(super) fn write(setup: &Setup<'_>, output: &OutputRecipe, watcher: &mut Watc
 }
 
 /// Tells of what showed only as the slices were made, and fails if that rules the volume out.
-fn judge(setup: &Setup<'_>, summary: &Summary, watcher: &mut Watcher<'_>) -> Result<()> {
-    let samples = setup.raw_samples(setup.slices.len() - summary.resumed);
+fn judge(feed: &Feed<'_>, summary: &Summary, watcher: &mut Watcher<'_>) -> Result<()> {
+    let setup = feed.setup;
+    let samples = feed.raw_samples(&setup.slices[summary.resumed..]);
     let is_whole = setup.running.shard.is_none() && summary.resumed == 0;
     if is_whole {
         checks::check_usable(&summary.report, samples)?;

@@ -14,6 +14,7 @@ pub enum Section {
     Reconstruction,
     Running,
     Output,
+    Geometry,
 }
 
 /// An option as a front end shows it.

@@ -15,7 +15,7 @@ use sinoray_io::{Metadata, ScanOptions};
 pub use self::flag::{Call, Flag, Section, ValueKind};
 pub use self::table::Options;
 use self::table::TABLE;
-pub use self::values::{Center, Gpus, PixelSize, Rings, Shard, Shifts, Tilt};
+pub use self::values::{Center, Gpus, Lamino, PixelSize, Rings, Shard, Shifts, Tilt};
 use crate::{Error, Result};
 
 impl Options {

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use sinoray_io::{AngleUnit, Flip, Selection, Values};
+use sinoray_io::{AngleUnit, Beam, Flip, Length, Selection, Values};
 use toml::Value;
 
 use super::config::FORMAT_VERSION;
-use super::{Center, Gpus, Options, PixelSize, Rings, Shard, Shifts, TABLE, Tilt};
+use super::{Center, Gpus, Lamino, Options, PixelSize, Rings, Shard, Shifts, TABLE, Tilt};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 impl Options {
@@ -66,7 +66,7 @@ settings! {
     bool, f32 => |value| *value;
     f64 => |value| if *value == Options::AUTO_OUTLIERS { Value::from("auto") } else { Value::from(*value) };
     usize, u64 => |count| *count as i64;
-    AngleUnit, Backend, Compat, Flip, Kernel, Layout, Method, Padding, Precision, Rings, SampleType, Selection, String,
+    AngleUnit, Backend, Beam, Compat, Flip, Kernel, Layout, Method, Padding, Precision, Rings, SampleType, Selection, String,
         Values, Window => |value| value.to_string();
     PathBuf => |path| path.display().to_string();
     Range<usize> => |range| format!("{}:{}", range.start, range.end);
@@ -77,6 +77,15 @@ settings! {
     Tilt => |tilt| match tilt {
         Tilt::Auto => Value::from("auto"),
         Tilt::Degrees(degrees) => Value::from(*degrees),
+    };
+    Lamino => |lamino| match lamino {
+        Lamino::Auto => Value::from("auto"),
+        Lamino::Degrees(degrees) => Value::from(*degrees),
+    };
+    Length => |length| match length {
+        Length::Pixels(pixels) => Value::from(format!("{pixels}px")),
+        Length::Centimetres(length) => Value::from(*length),
+        other => unreachable!("no option is parsed as {other:?}"),
     };
     Shifts => |shifts| match shifts {
         Shifts::None | Shifts::Given(_) => "none".into(),
@@ -134,6 +143,7 @@ mod tests {
             "2G",
             "1.3um",
             "20keV",
+            "900px",
             "shared",
             "hann",
             "zeros",

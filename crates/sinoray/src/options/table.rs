@@ -5,19 +5,20 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use sinoray_io::{AngleUnit, Flip, Selection, Values};
+use sinoray_io::{AngleUnit, Beam, Flip, Length, Selection, Values};
 
 use super::config::ConfigRemarks;
 use super::flag::Rule;
 use super::setting::Setting;
 use super::values::{self, MayBeFile, named};
-use super::{Call, Center, Flag, Gpus, PixelSize, Rings, Section, Shard, Shifts, Tilt, ValueKind};
+use super::{Call, Center, Flag, Gpus, Lamino, PixelSize, Rings, Section, Shard, Shifts, Tilt, ValueKind};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 // Who takes an option, beside `recon`, which takes them all.
 const SCAN: &[Call] = &[Call::Info, Call::Center, Call::ReadScan, Call::FindCenter];
 const ENGINE: &[Call] =
     &[Call::Center, Call::Project, Call::Correct, Call::FilterSinogram, Call::Reconstructor, Call::Projector];
+const RAYS: &[Call] = &[Call::Center, Call::Project, Call::FindCenter, Call::Reconstructor, Call::Projector];
 const INFO: &[Call] = &[Call::Info];
 const CENTER: &[Call] = &[Call::Center];
 const PROJECT: &[Call] = &[Call::Project];
@@ -179,6 +180,28 @@ options! {
         pixel_size: PixelSize = values::pixel_size, Scalar "LENGTH", [SCAN, PROJECT, CORRECT, RECONSTRUCTOR, PROJECTOR],
             "Such as 1.3um, for values in 1/cm; none keeps them per pixel (from the file)";
     }
+    Geometry {
+        beam: Beam = named, Scalar one_of(Beam::ALL), [RAYS, CORRECT],
+            "How the rays spread: not at all, within each slice, or from one point (from the file, or parallel)";
+        source_distance: Length = values::length, Scalar "LENGTH", [RAYS, CORRECT],
+            "From the source to the axis, such as 80mm or 4000px; --pixel-size is the pixel at the axis (from the file)",
+            Rule::suits("lamino", |options| options.lamino.is_none());
+        detector_distance: f64 = values::distance, Scalar "LENGTH", [RAYS, CORRECT],
+            "From the source to the detector, such as 900mm; with --detector-pixel it gives the pixel size (from the file)";
+        detector_pixel: f64 = values::distance, Scalar "LENGTH", [RAYS, CORRECT],
+            "The pitch of the detector itself, such as 0.2mm (from the file)",
+            Rule::suits("pixel_size", |options| !matches!(options.pixel_size, Some(PixelSize::Centimetres(_))));
+        center_row: f64 = values::number, Scalar "Y", [RAYS],
+            "The row that the central ray meets, in a cone or in laminography (from the file, or the middle)";
+        reverse: bool = values::switch, Switch "", [CENTER, FIND_CENTER, RECONSTRUCTOR],
+            "The stage turns the other way than the angles say (for a scanner's own file, from the data)";
+        lamino: Lamino = values::lamino, Scalar "DEG|auto", [RAYS],
+            "Laminography, with the beam inclined to the slices by DEG (0)",
+            Rule::needs("beam", "it needs a parallel beam", |options| matches!(options.beam, None | Some(Beam::Parallel)));
+        depth: usize = values::count, Scalar "N", [CENTER, RECONSTRUCTOR],
+            "The slices of laminography, among which --rows chooses (as many as the axis shows)",
+            Rule::needs("lamino", "it needs `lamino`", |options| options.lamino.is_some());
+    }
     Corrections {
         air: Range<usize> = values::columns, Indices "A:B", [CENTER, CORRECT],
             "Columns that never see the sample, used to follow a drifting beam";
@@ -280,7 +303,7 @@ options! {
         strict: bool = values::switch, Switch "", [CENTER],
             "Fail on any warning that bears on the values, and write nothing";
         scratch: PathBuf = values::path, Path "DIR", [CENTER],
-            "Where to unpack a compressed scan that does not fit --memory (beside the output)";
+            "Where to keep a compressed scan, or the rows of a cone or of laminography, that do not fit the memory (beside the output)";
     }
     Output {
         output: PathBuf = values::path, Path "OUTPUT", [CENTER, PROJECT],

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use sinoray_core::named_enum;
-use sinoray_io::Selection;
 use sinoray_io::text::excerpt;
 use sinoray_io::units::{centimetres, kilo_electronvolts, split_quantity};
+use sinoray_io::{Length, Selection};
 
 use super::Options;
 use crate::Error;
@@ -34,6 +34,16 @@ pub enum Tilt {
     /// Estimate it.
     Auto,
     /// As [`Alignment::tilt`](crate::Alignment::tilt) takes it.
+    Degrees(f64),
+}
+
+/// The angle between the beam and the slices in laminography.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Lamino {
+    /// Estimate it.
+    Auto,
+    /// As [`VolumeGeometry::laminography`](crate::VolumeGeometry::laminography) takes it.
     Degrees(f64),
 }
 
@@ -203,6 +213,19 @@ pub(super) fn center(text: &str) -> Parsed<Center> {
 
 pub(super) fn tilt(text: &str) -> Parsed<Tilt> {
     if is_auto(text) { Ok(Tilt::Auto) } else { number(text).map(Tilt::Degrees) }
+}
+
+pub(super) fn lamino(text: &str) -> Parsed<Lamino> {
+    if is_auto(text) { Ok(Lamino::Auto) } else { number(text).map(Lamino::Degrees) }
+}
+
+pub(super) fn length(text: &str) -> Parsed<Length> {
+    let pixels =
+        |unit: &str| ["px", "pixel", "pixels"].contains(&unit.to_lowercase().as_str()).then_some(1.0);
+    let example = "80mm or 4000px";
+    quantity(text, pixels, example)
+        .map(Length::Pixels)
+        .or_else(|_| quantity(text, centimetres, example).map(Length::Centimetres))
 }
 
 pub(super) fn threshold(text: &str) -> Parsed<f64> {

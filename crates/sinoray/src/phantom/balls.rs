@@ -17,6 +17,15 @@ impl Ball {
         Self { density, middle, radius }
     }
 
+    /// Where its middle lands, and a distance from there that holds its shadow.
+    #[cfg(feature = "files")]
+    pub(crate) fn shadow(&self, matrix: &sinoray_core::ViewMatrix) -> ([f64; 2], f64) {
+        let middle = glam::DVec3::from(self.middle).extend(1.0);
+        let depth = matrix.depth.dot(middle);
+        // Seen from the source, it is at most twice as wide as its middle is magnified.
+        ([matrix.across, matrix.down].map(|row| row.dot(middle) / depth), 2.0 * self.radius / depth)
+    }
+
     /// Along the ray of a pixel.
     pub(crate) fn integral(&self, view: &View, column: f64, row: f64) -> f64 {
         let [start, direction] = view.ray(column, row);

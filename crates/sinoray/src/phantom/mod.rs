@@ -98,11 +98,26 @@ impl Phantom {
     /// The line integrals that a geometry's detector would see, in pixels times density.
     pub fn sinogram(&self, geometry: &Geometry) -> Array2<f32> {
         let mut sinogram = Array2::zeros(geometry.sinogram_shape());
-        Zip::from(sinogram.rows_mut())
-            .and(geometry.angles())
-            .and(geometry.axis_shifts())
-            .par_for_each(|row, &angle, shift| self.project(angle, geometry.center() + shift, row));
+        Zip::from(sinogram.rows_mut()).and(geometry.angles()).and(geometry.axis_shifts()).par_for_each(
+            |row, &angle, shift| match geometry.source_distance() {
+                Some(distance) => self.project_fan(angle, geometry.center() + shift, distance, row),
+                None => self.project(angle, geometry.center() + shift, row),
+            },
+        );
         sinogram
+    }
+
+    /// Each ray of a fan is one of a parallel view at another angle.
+    fn project_fan(&self, angle: f64, axis: f64, distance: f64, mut row: ArrayViewMut1<'_, f32>) {
+        for (column, sample) in row.iter_mut().enumerate() {
+            let offset = column as f64 - axis;
+            let slant = (offset / distance).atan();
+            self.project(
+                angle - slant,
+                -offset * slant.cos(),
+                ArrayViewMut1::from(std::slice::from_mut(sample)),
+            );
+        }
     }
 
     pub(crate) fn project(&self, angle: f64, axis: f64, mut row: ArrayViewMut1<'_, f32>) {

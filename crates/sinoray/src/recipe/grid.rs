@@ -5,7 +5,7 @@ use sinoray_io::Selection;
 
 use super::{Record, for_option};
 use crate::options::Options;
-use crate::{Error, Geometry, GeometryBuilder, Result};
+use crate::{Error, GeometryBuilder, Result};
 
 /// The pixels of each slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +42,7 @@ impl GridRecipe {
     }
 
     /// Puts the grid on a scan, of which only the centre is still unchecked.
-    pub fn build(&self, mut builder: GeometryBuilder) -> Result<Geometry> {
+    pub fn add_to(&self, mut builder: GeometryBuilder) -> Result<GeometryBuilder> {
         if let Some(size) = self.size {
             builder = builder.slice_shape(size, size);
         }
@@ -51,9 +51,9 @@ impl GridRecipe {
         }
         let whole = builder.clone().build().map_err(for_option("center"))?;
         // A region may count from the end of a slice, so it needs the whole one first.
-        let Some([x, y]) = self.roi else { return Ok(whole) };
+        let Some([x, y]) = self.roi else { return Ok(builder) };
         let [rows, columns] = whole.slice_shape();
-        builder.region(pixels(y, rows)?, pixels(x, columns)?).build().map_err(for_option("roi"))
+        Ok(builder.region(pixels(y, rows)?, pixels(x, columns)?))
     }
 }
 

@@ -105,7 +105,10 @@ impl InputRecipe {
     pub fn resolve(options: &Options, facts: &ScanFacts) -> Self {
         Self {
             shape: facts.shape,
-            angles: facts.angles.clone(),
+            angles: facts.angles.as_ref().map(|angles| match options.reverse {
+                Some(true) => angles.iter().map(|angle| -angle).collect(),
+                _ => Arc::clone(angles),
+            }),
             steps: facts.steps,
             angle_file: options.angles.clone(),
             values: facts.values,

@@ -7,6 +7,7 @@
 mod align;
 mod beam;
 mod filter;
+mod geometry;
 mod grid;
 mod input;
 mod launcher;
@@ -14,6 +15,7 @@ mod method;
 mod output;
 mod prepare;
 mod projection;
+mod rays;
 mod record;
 mod running;
 mod steps;
@@ -26,17 +28,19 @@ use sinoray_prep::projections::Projections;
 pub(crate) use self::align::AlignRecipe;
 use self::beam::BeamRecipe;
 use self::filter::FilterRecipe;
+pub use self::geometry::AnyGeometry;
 use self::grid::GridRecipe;
 pub(crate) use self::input::{InputRecipe, ScanFacts};
 use self::method::MethodRecipe;
 pub(crate) use self::output::{Encoding, OutputRecipe};
 pub(crate) use self::prepare::PrepareRecipe;
 pub(crate) use self::projection::ProjectionRecipe;
+pub(crate) use self::rays::{Lengths, Rays};
 pub(crate) use self::record::Record;
 pub(crate) use self::running::{Running, explain_budget};
 use crate::options::Options;
 use crate::stream::RowMap;
-use crate::{Correction, Error, Geometry, GeometryBuilder, Noise, Plan, PlanBuilder, Resources, Result};
+use crate::{Correction, Error, Noise, PlanBuilder, Resources, Result};
 
 /// Everything that decides the values, in the order of the work.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,7 +70,7 @@ impl Recipe {
         Ok(Self {
             input: InputRecipe::resolve(options, facts),
             rows: options.rows.unwrap_or_default(),
-            prepare: PrepareRecipe::resolve(options, facts, beam.pixel_size_cm)?,
+            prepare: PrepareRecipe::resolve(options, facts, &beam)?,
             filter: FilterRecipe::resolve(options, beam.compat)?,
             grid: GridRecipe::resolve(options)?,
             method: MethodRecipe::resolve(options)?,
@@ -111,54 +115,8 @@ impl Recipe {
         self.beam.pixel_size_cm.map(|size| size * self.prepare.bin as f64)
     }
 
-    /// The corrected scan, with nothing yet said of its axis or its slices.
-    pub fn scan_geometry(&self) -> GeometryBuilder {
-        let [_, views, columns] = self.input.shape;
-        let builder = Geometry::builder(views, columns / self.prepare.bin).compat(self.beam.compat);
-        match &self.input.angles {
-            Some(angles) => builder.angles(angles.iter().copied()),
-            None => builder,
-        }
-    }
-
-    /// The geometry about a centre, which counts unbinned pixels of the uncropped detector.
-    pub fn geometry(&self, center: f64) -> Result<Geometry> {
-        let columns = self.input.shape[2];
-        if !(-(columns as f64)..2.0 * columns as f64).contains(&self.cropped_center(center)) {
-            return Err(Error::usage(
-                "center",
-                format!("{center} is far outside the detector's {columns} columns"),
-            ));
-        }
-        self.complete_geometry(self.scan_geometry().center(self.binned_center(center)))
-    }
-
-    /// A centre counted from the first column that is used.
-    pub fn cropped_center(&self, center: f64) -> f64 {
-        center - self.input.columns().start as f64
-    }
-
-    /// The middle of the columns that are used, as a centre.
-    pub fn middle_column(&self) -> f64 {
-        let columns = self.input.columns();
-        (columns.start + columns.end - 1) as f64 / 2.0
-    }
-
-    pub fn binned_center(&self, center: f64) -> f64 {
-        (self.cropped_center(center) + 0.5) / self.prepare.bin as f64 - 0.5
-    }
-
-    /// Adds half-tomo, the voxel size and the grid to a scan.
-    pub fn complete_geometry(&self, scan: GeometryBuilder) -> Result<Geometry> {
-        let mut builder = scan.half_tomo(self.beam.half_tomo);
-        if let Some(size) = self.voxel_size_cm() {
-            builder = builder.pixel_size_cm(size);
-        }
-        self.grid.build(builder)
-    }
-
-    pub fn plan(&self, geometry: Geometry, resources: Resources) -> PlanBuilder {
-        self.method.apply(Plan::builder(geometry).filter(self.filter.filter(None)).resources(resources))
+    pub fn plan(&self, geometry: AnyGeometry, resources: Resources) -> PlanBuilder {
+        self.method.apply(geometry.plan().filter(self.filter.filter(None)).resources(resources))
     }
 
     /// Whether a plan for one serves the other, about the same centre.
@@ -166,6 +124,7 @@ impl Recipe {
         let Self { input, rows, prepare, filter, beam, grid, method, encoding: _ } = self;
         let chooses_alike = !method.is_auto() || *rows == other.rows;
         chooses_alike
+            && self.rays() == other.rays()
             && (input, prepare.bin, filter) == (&other.input, other.prepare.bin, &other.filter)
             && (beam, grid, method) == (&other.beam, &other.grid, &other.method)
     }

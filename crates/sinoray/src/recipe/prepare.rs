@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use super::steps::{self, Detector, StepRecipe};
-use super::{AlignRecipe, Record, ScanFacts, for_option};
+use super::{AlignRecipe, BeamRecipe, Record, ScanFacts, for_option};
 use crate::options::Options;
 use crate::{Correction, Result};
 
@@ -15,7 +15,7 @@ pub(crate) struct PrepareRecipe {
 }
 
 impl PrepareRecipe {
-    pub fn resolve(options: &Options, facts: &ScanFacts, pixel_size_cm: Option<f64>) -> Result<Self> {
+    pub fn resolve(options: &Options, facts: &ScanFacts, beam: &BeamRecipe) -> Result<Self> {
         let bin = options.bin.unwrap_or(1);
         let [rows, views, columns] = facts.shape;
         let mut prepare = Self { bin, air: options.air.clone(), steps: Vec::new(), align: None };
@@ -23,7 +23,8 @@ impl PrepareRecipe {
         prepare.check_shape([rows.max(bin), views, columns])?;
         let detector = Detector {
             columns: columns / bin,
-            pixel_size_cm: pixel_size_cm.map(|size| size * bin as f64),
+            distance_cm: beam.lengths.effective_distance_cm(),
+            pixel_size_cm: beam.pixel_size_cm.map(|size| size * bin as f64),
             metadata: facts.metadata,
         };
         prepare.steps = steps::resolve(options, &detector)?;

@@ -26,6 +26,8 @@ impl PartialEq for StepRecipe {
 pub(super) struct Detector {
     pub columns: usize,
     pub pixel_size_cm: Option<f64>,
+    /// As far as a parallel beam would travel to show the same fringes.
+    pub distance_cm: Option<f64>,
     pub metadata: Metadata,
 }
 
@@ -71,7 +73,7 @@ fn paganin(options: &Options, detector: &Detector) -> Result<Option<StepRecipe>>
         value.ok_or_else(|| Error::usage(option, cause))
     };
     let energy = required(options.energy.or(detector.metadata.energy_kev), "energy", "20keV")?;
-    let distance = required(options.distance.or(detector.metadata.distance_cm), "distance", "10cm")?;
+    let distance = required(detector.distance_cm, "distance", "10cm")?;
     let pixel_size = required(detector.pixel_size_cm, "pixel_size", "1.3um")?;
     Step::check_energy(energy).map_err(for_option("energy"))?;
     Step::check_distance(distance).map_err(for_option("distance"))?;

@@ -26,13 +26,15 @@ const USUAL_VALUES: [&str; 12] = [
     "shared",
 ];
 /// Some options take effect only beside others, so each is tried on top of each of these.
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 8] = [
     "",
     "range=90 outliers=0.1 rings=vo clip-circle=true dtype=u8",
     "rings=munch paganin=10 energy=30keV distance=3cm pixel-size=9um",
     "range=180 rings=double-flat",
     "method=sirt",
     "method=tv",
+    "beam=cone source-distance=80mm detector-distance=500mm detector-pixel=1mm",
+    "lamino=20",
 ];
 
 fn candidates(flag: &Flag) -> Vec<&'static str> {

@@ -23,7 +23,10 @@ const LARGEST_GAP: usize = 8;
 pub(crate) enum Reach {
     /// The one of its own number.
     Own,
-    Table { inputs: usize, needs: Arc<[Range<usize>]> },
+    Table {
+        inputs: usize,
+        needs: Arc<[Range<usize>]>,
+    },
 }
 
 impl Reach {
@@ -31,9 +34,11 @@ impl Reach {
         match self {
             Self::Own => Ok(count),
             Self::Table { inputs, needs } if *inputs == count => Ok(needs.len()),
-            Self::Table { inputs, .. } => {
-                Err(Error::Count { what: "detector rows or slices in the input", expected: *inputs, received: count })
-            }
+            Self::Table { inputs, .. } => Err(Error::Count {
+                what: "detector rows or slices in the input",
+                expected: *inputs,
+                received: count,
+            }),
         }
     }
 
@@ -97,7 +102,9 @@ impl Spread<'_> {
         let mut batches: Vec<Range<usize>> = Vec::new();
         for output in self.wanted(outputs) {
             match batches.last_mut() {
-                Some(last) if output < last.start + at_most && output <= last.end + LARGEST_GAP => last.end = output + 1,
+                Some(last) if output < last.start + at_most && output <= last.end + LARGEST_GAP => {
+                    last.end = output + 1
+                }
                 _ => batches.push(output..output + 1),
             }
         }
@@ -144,7 +151,11 @@ impl Spread<'_> {
         let slots = longest(&mut batches.iter().map(|batch| self.reach.inputs_for(batch).len()));
         // Once the ring is full, a batch should be one step, so that all its transfers overlap the work.
         let steady = longest(&mut self.new_inputs(&batches)[1..].iter().flatten().map(Range::len));
-        let intake = if is_spooled { at_most.min(SPOOLED_INTAKE) } else { steady.clamp(at_most.div_ceil(2), 2 * at_most) };
+        let intake = if is_spooled {
+            at_most.min(SPOOLED_INTAKE)
+        } else {
+            steady.clamp(at_most.div_ceil(2), 2 * at_most)
+        };
         Gathering {
             outputs: longest(&mut batches.iter().map(Range::len)),
             intake: intake.min(slots),
@@ -163,8 +174,10 @@ impl Spread<'_> {
         bytes: impl Fn(&Gathering) -> u64,
         (memory, budget): (Memory, u64),
     ) -> Result<Gathering> {
-        let halvings = |from: usize| std::iter::successors(Some(from), |&size| (size > 1).then_some(size / 2));
-        let (large, small): (Vec<_>, Vec<_>) = halvings(best_batch).partition(|&size| size >= FEWEST_WORTH_HOLDING);
+        let halvings =
+            |from: usize| std::iter::successors(Some(from), |&size| (size > 1).then_some(size / 2));
+        let (large, small): (Vec<_>, Vec<_>) =
+            halvings(best_batch).partition(|&size| size >= FEWEST_WORTH_HOLDING);
         let held = |sizes: Vec<usize>| sizes.into_iter().map(|size| (size, false));
         // A ring of each output's own input gains nothing from a file.
         let may_spool = matches!(self.reach, Reach::Table { .. });

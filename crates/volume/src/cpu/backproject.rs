@@ -49,11 +49,20 @@ impl CpuBackprojection {
     }
 
     /// Adds views to one block, whose first voxel has this slice, row and column.
-    fn add_block(&self, frames: &[Frame<'_>], first: [usize; 3], mut block: ArrayViewMut3<'_, f32>, adds: bool) {
+    fn add_block(
+        &self,
+        frames: &[Frame<'_>],
+        first: [usize; 3],
+        mut block: ArrayViewMut3<'_, f32>,
+        adds: bool,
+    ) {
         let [first_slice, top, left] = first;
         let (slices, height, width) = block.dim();
         let kept = |row: usize| match &self.clip {
-            Some((_, spans)) => spans[top + row].start.saturating_sub(left)..spans[top + row].end.saturating_sub(left).min(width),
+            Some((_, spans)) => {
+                spans[top + row].start.saturating_sub(left)
+                    ..spans[top + row].end.saturating_sub(left).min(width)
+            }
             None => 0..width,
         };
         let run_length = slices.next_multiple_of(LANES);
@@ -102,7 +111,12 @@ impl<'a> Frame<'a> {
         let Some((columns, fraction)) = self.columns_at(across.dot(voxel) * magnification) else { return };
         let weight = (magnification * magnification) as f32;
         let weights = [weight - weight * fraction, weight * fraction];
-        let run = Run { columns, weights, first_row: down.dot(voxel) * magnification, step: down.z * magnification };
+        let run = Run {
+            columns,
+            weights,
+            first_row: down.dot(voxel) * magnification,
+            step: down.z * magnification,
+        };
         if wanted <= 2 { runs::add_one_by_one(&run, &mut sums[..wanted]) } else { add_run(&run, sums) }
     }
 

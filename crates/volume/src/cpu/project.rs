@@ -39,13 +39,18 @@ impl Voxels<'_> {
         }
     }
 
-    fn sum_along<const ALONG: usize, const FIRST: usize, const SECOND: usize>(&self, start: DVec3, direction: DVec3) -> f64 {
+    fn sum_along<const ALONG: usize, const FIRST: usize, const SECOND: usize>(
+        &self,
+        start: DVec3,
+        direction: DVec3,
+    ) -> f64 {
         let slopes = direction / direction[ALONG];
         let at_layer_zero = start - start[ALONG] * slopes;
         let mut layers = [0.0, (self.counts[ALONG] - 1) as f64];
         for axis in [FIRST, SECOND] {
             // Without a slope these are infinite, and keep all layers or none.
-            let [a, b] = [-1.0, self.counts[axis] as f64].map(|edge| (edge - at_layer_zero[axis]) / slopes[axis]);
+            let [a, b] =
+                [-1.0, self.counts[axis] as f64].map(|edge| (edge - at_layer_zero[axis]) / slopes[axis]);
             layers = [layers[0].max(a.min(b)), layers[1].min(a.max(b))];
         }
         let mut sum = 0.0;
@@ -66,7 +71,11 @@ impl Voxels<'_> {
                 near + first_share * (far - near)
             };
             let near = line(second);
-            sum += f64::from(if second_share > 0.0 { near + second_share * (line(second + 1) - near) } else { near });
+            sum += f64::from(if second_share > 0.0 {
+                near + second_share * (line(second + 1) - near)
+            } else {
+                near
+            });
         }
         sum * slopes.length()
     }

@@ -53,7 +53,8 @@ mod avx2 {
         if !(0.0..=1.99).contains(&run.step) {
             return add_one_by_one(run, sums);
         }
-        let from_first = _mm256_mul_ps(cast([0f32, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]), _mm256_set1_ps(run.step as f32));
+        let from_first =
+            _mm256_mul_ps(cast([0f32, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]), _mm256_set1_ps(run.step as f32));
         let weights = [_mm256_set1_ps(run.weights[0]), _mm256_set1_ps(run.weights[1])];
         let last_top = (run.columns[0].len() - PADDING) as u64;
         let mut first = run.first_row - LANES as f64 * run.step;
@@ -73,7 +74,11 @@ mod avx2 {
             let halves = [blend(0), blend(LANES)];
             let choose = |rows: __m256i| {
                 let is_second = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(rows));
-                _mm256_blendv_ps(_mm256_permutevar8x32_ps(halves[0], rows), _mm256_permutevar8x32_ps(halves[1], rows), is_second)
+                _mm256_blendv_ps(
+                    _mm256_permutevar8x32_ps(halves[0], rows),
+                    _mm256_permutevar8x32_ps(halves[1], rows),
+                    is_second,
+                )
             };
             let positions = _mm256_add_ps(from_first, _mm256_set1_ps((first - top) as f32));
             let rows = _mm256_cvttps_epi32(positions);
@@ -97,7 +102,9 @@ mod tests {
             [vec![0.0; PADDING], values.collect(), vec![0.0; PADDING]].concat()
         };
         let [left, right] = [1.3, 2.9].map(column);
-        for (first_row, step) in [(-30.2, 1.98), (3.7, 1.0), (20.01, 0.4), (-0.5, 1.3), (70.0, -1.1), (2.0, 3.0)] {
+        for (first_row, step) in
+            [(-30.2, 1.98), (3.7, 1.0), (20.01, 0.4), (-0.5, 1.3), (70.0, -1.1), (2.0, 3.0)]
+        {
             let run = Run { columns: [&left, &right], weights: [0.3, 0.9], first_row, step };
             let [mut fast, mut plain] = [[1.0; 64]; 2];
             fastest()(&run, &mut fast);

@@ -87,7 +87,10 @@ impl CudaSpread for CudaBackprojection {
         let held = RingArg::checked(ring, self.device)?;
         check_shape("the columns of the ring", &[self.columns], &[ring.columns])?;
         let slab = self.slab(&slices, into)?;
-        let fitting = self.upright.as_ref().map_or(LAUNCH_VIEWS, |upright| upright.views_in(scratch, ring.planes.len()));
+        let fitting = self
+            .upright
+            .as_ref()
+            .map_or(LAUNCH_VIEWS, |upright| upright.views_in(scratch, ring.planes.len()));
         if fitting == 0 {
             return Err(Error::invalid("the scratch memory", "enough for one view", scratch.len()));
         }

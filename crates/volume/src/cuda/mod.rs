@@ -130,6 +130,9 @@ impl SlabArg {
     fn launch(&self, run: usize) -> sinoray_device::Launch {
         const SIDE: usize = 16;
         let [columns, rows] = [self.columns, self.rows].map(|pixels| (pixels as usize).div_ceil(SIDE));
-        sinoray_device::Launch { grid: [columns, rows, (self.slices as usize).div_ceil(run)], threads: SIDE * SIDE }
+        sinoray_device::Launch {
+            grid: [columns, rows, (self.slices as usize).div_ceil(run)],
+            threads: SIDE * SIDE,
+        }
     }
 }

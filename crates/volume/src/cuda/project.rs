@@ -34,11 +34,15 @@ pub struct CudaRayProjection {
 
 impl CudaRayProjection {
     pub fn new(device: Device, rays: &Rays) -> Result<Self> {
-        let for_kernel = |view: &View| [view.start, view.direction].map(|parts| parts.map(|part| part.as_vec3().into()));
+        let for_kernel =
+            |view: &View| [view.start, view.direction].map(|parts| parts.map(|part| part.as_vec3().into()));
         Ok(Self {
             device,
             function: Function::load(device, embed_ptx!("rays"), c"project", 0)?,
-            views: DeviceBuffer::from_host(device, &Vec::<ViewArg>::from_iter(rays.views.iter().map(for_kernel)))?,
+            views: DeviceBuffer::from_host(
+                device,
+                &Vec::<ViewArg>::from_iter(rays.views.iter().map(for_kernel)),
+            )?,
             columns: rays.columns,
             gain: rays.gain,
         })
@@ -74,7 +78,16 @@ impl CudaSpread for CudaRayProjection {
             stream.launch(
                 self.function,
                 Launch { grid, threads: COLUMNS * ROWS },
-                args![held, lines, self.views.address(), rows, self.columns as i32, self.gain, accumulate, into.address()],
+                args![
+                    held,
+                    lines,
+                    self.views.address(),
+                    rows,
+                    self.columns as i32,
+                    self.gain,
+                    accumulate,
+                    into.address()
+                ],
             )
         }
     }

@@ -49,11 +49,13 @@ impl Upright {
     pub fn new(device: Device, geometry: &VolumeGeometry) -> Result<Option<Self>> {
         let rows = geometry.scan_shape()[0];
         // Texels are copied in pairs.
-        let texel_columns = (geometry.plane().row_weights().extended_columns + BORDER + 1).next_multiple_of(2);
+        let texel_columns =
+            (geometry.plane().row_weights().extended_columns + BORDER + 1).next_multiple_of(2);
         if device.info().capabilities.compute < (8, 0) || (rows + EXTRA_ROWS) * texel_columns > 1 << 29 {
             return Ok(None);
         }
-        let [long, short] = RUNS.map(|(run, ptx)| Function::load(device, ptx, c"backproject", shared_memory(run)));
+        let [long, short] =
+            RUNS.map(|(run, ptx)| Function::load(device, ptx, c"backproject", shared_memory(run)));
         Ok(Some(Self {
             pack: Function::load(device, RUNS[0].1, c"pack", 0)?,
             backproject: [long?, short?],
@@ -103,7 +105,13 @@ impl Upright {
         };
         let grid = [self.texel_columns.div_ceil(PACK_THREADS), rows.div_ceil(PACK_ROWS), matrices.len()];
         // SAFETY: the arguments follow `pack`, each row has a peak, and the caller vouches for the rest.
-        unsafe { stream.launch(self.pack, Launch { grid, threads: PACK_THREADS }, args![ring, first_view, texels])? };
+        unsafe {
+            stream.launch(
+                self.pack,
+                Launch { grid, threads: PACK_THREADS },
+                args![ring, first_view, texels],
+            )?
+        };
 
         let in_texels = |matrix: &ViewMatrix| matrix.shifted(BORDER as f64, -f64::from(texels.first_row));
         let views = ViewsArg::new(matrices.iter().map(in_texels));
@@ -115,7 +123,13 @@ impl Upright {
                 let slab = slab.part(part);
                 let launch = slab.launch(RUNS[index].0);
                 // SAFETY: the arguments follow `backproject`, which clamps what it reads to the texels.
-                unsafe { stream.launch(self.backproject[index], launch, args![views, texels, self.weight_scale, slab])? };
+                unsafe {
+                    stream.launch(
+                        self.backproject[index],
+                        launch,
+                        args![views, texels, self.weight_scale, slab],
+                    )?
+                };
             }
         }
         Ok(())

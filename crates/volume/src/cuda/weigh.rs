@@ -1,6 +1,8 @@
 use sinoray_core::Result;
 use sinoray_core::limits::check_shape;
-use sinoray_device::{Device, DeviceBuffer, DeviceSlice, DeviceStack, Function, Launch, Stream, args, embed_ptx};
+use sinoray_device::{
+    Device, DeviceBuffer, DeviceSlice, DeviceStack, Function, Launch, Stream, args, embed_ptx,
+};
 
 use crate::Weighting;
 
@@ -39,8 +41,15 @@ impl CudaWeighing {
             check_shape("the views", &[weightings.as_slice().len()], &[views])?;
         }
         let weightings = self.weightings.as_ref().map_or(0, DeviceBuffer::address);
-        let launch = Launch { grid: [views, columns.div_ceil(THREADS * COLUMNS_PER_THREAD), count], threads: THREADS };
+        let launch =
+            Launch { grid: [views, columns.div_ceil(THREADS * COLUMNS_PER_THREAD), count], threads: THREADS };
         // SAFETY: the arguments follow `weigh`, and the sizes were checked above.
-        unsafe { stream.launch(self.function, launch, args![rows.arg(), weightings, first_row as i32, into.address()]) }
+        unsafe {
+            stream.launch(
+                self.function,
+                launch,
+                args![rows.arg(), weightings, first_row as i32, into.address()],
+            )
+        }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) const EXTENSIONS: &[&str] = &["tif", "tiff", "btf", "tf8"];
 const SIGNATURES: [&[u8]; 4] = [b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"];
 
 #[derive(Debug)]
-pub(super) struct TiffFrames;
+pub(crate) struct TiffFrames;
 
 impl FrameFormat for TiffFrames {
     fn name(&self) -> &'static str {

@@ -169,5 +169,6 @@ fn read_metadata(reader: &mut ScanReader<'_>, instrument: &str) -> Metadata {
         energy_kev: reader.quantity(&paths(ENERGY), kilo_electronvolts),
         distance_cm: reader.quantity(&paths(DISTANCE), centimetres),
         half_tomo: false,
+        ..Metadata::default()
     }
 }

@@ -1,6 +1,7 @@
 //! A scan in an HDF5 file: Data Exchange, NeXus, or a dataset on its own.
 
 mod axes;
+mod cone;
 mod exchange;
 mod exchange_references;
 mod exchange_unused;
@@ -32,9 +33,6 @@ pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Re
     let dimensions = frames.axes().len();
     let files = frames.dataset.files.clone();
     let is_column_major = frames.dataset.attribute("MATLAB_class").is_some();
-    let is_cone_beam = ["geom_type", "geometry"]
-        .iter()
-        .any(|name| frames.dataset.attribute(name).is_some_and(|kind| kind.eq_ignore_ascii_case("cone")));
     let stated_order = axes::stated_order(&file, &data, &frames);
     let (layout, order) = match stated_order {
         Some(ROWS_AS_FRAMES) => (Layout::Sinograms, AS_STORED),
@@ -49,14 +47,12 @@ pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Re
     contents.adjustments.axes_are_reordered = order != AS_STORED;
 
     let mut reader = ScanReader { file: &file, contents, memory };
-    if is_cone_beam {
-        reader.warn(format!("{data} is of a cone beam, but it is taken for a parallel one"));
-    }
     let group = parent(&data);
     if leaf(group).starts_with("exchange") && leaf(&data) == "data" {
         exchange::read(&mut reader, group, stated_order);
     } else if dimensions >= 2 {
         nexus::read(&mut reader, &data)?;
     }
+    cone::read_cil(&mut reader, &data, &file.dataset(&data)?);
     Ok(reader.contents)
 }

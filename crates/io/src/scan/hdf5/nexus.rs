@@ -3,8 +3,8 @@
 use sinoray_core::{Error, Layout, Remark, Result};
 
 use super::names::{leaf, parent, walk};
-use super::nexus_flip;
 use super::reader::ScanReader;
+use super::{cone, nexus_flip};
 use crate::format::hdf5::Hdf5;
 use crate::format::reordered::{ROWS_AS_FRAMES, reordered};
 use crate::scan::contents::Metadata;
@@ -72,6 +72,7 @@ pub(super) fn read(reader: &mut ScanReader<'_>, data: &str) -> Result<()> {
         reader.read_angles(name);
     }
     reader.contents.metadata = read_metadata(reader, &entry);
+    cone::read_source(reader, path, &entry.detector());
     read_exposures(reader, &entry);
     reader.contents.adjustments.flip = Some(nexus_flip::read(reader, path, &entry.detector()));
     remark_on_unused(reader, &entry);
@@ -211,6 +212,7 @@ fn read_metadata(reader: &mut ScanReader<'_>, entry: &NexusEntry<'_>) -> Metadat
         energy_kev: reader.quantity(&ENERGY.map(|name| format!("{path}/{name}")), kilo_electronvolts),
         distance_cm: reader.quantity(&places("propagation_distance", "distance"), centimetres),
         half_tomo,
+        ..Metadata::default()
     }
 }
 

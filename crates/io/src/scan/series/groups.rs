@@ -160,7 +160,7 @@ impl Group {
 }
 
 impl Series {
-    pub(super) fn first(&self) -> &Path {
+    pub(in crate::scan) fn first(&self) -> &Path {
         &self.paths[0]
     }
 

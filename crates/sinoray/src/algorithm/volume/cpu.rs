@@ -20,13 +20,29 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn take_in(&self, input: &dyn Rows, gathered: &Gathered<'_>, ring: &mut [f32], report: &mut Report) -> Result<()> {
+    fn take_in(
+        &self,
+        input: &dyn Rows,
+        gathered: &Gathered<'_>,
+        ring: &mut [f32],
+        report: &mut Report,
+    ) -> Result<()> {
         for (inputs, place) in self.planes.pieces(gathered) {
             let taken = inputs.start - gathered.inputs.start..inputs.end - gathered.inputs.start;
-            let rows = WeightedRows { rows: input, taken, weightings: self.weightings.as_deref(), first_row: inputs.start };
+            let rows = WeightedRows {
+                rows: input,
+                taken,
+                weightings: self.weightings.as_deref(),
+                first_row: inputs.start,
+            };
             let into = &mut ring[place];
             match &self.filter {
-                Some(filter) => filter.run_rows(&rows, inputs.start, stack_in(into, inputs.len(), self.planes.0), report)?,
+                Some(filter) => filter.run_rows(
+                    &rows,
+                    inputs.start,
+                    stack_in(into, inputs.len(), self.planes.0),
+                    report,
+                )?,
                 None => self.convert(&rows, into).map_err(|error| error.in_batch_at(inputs.start))?,
             }
             if let Some(spool) = gathered.spool {
@@ -39,7 +55,8 @@ impl Worker {
     fn convert(&self, rows: &dyn Rows, into: &mut [f32]) -> Result<()> {
         let [lines, columns] = self.planes.0;
         let read = |(index, line): (usize, &mut [f32])| rows.read_row(index / lines, index % lines, line);
-        let bad_samples = into.chunks_mut(columns).enumerate().map(read).fold(BadSamples::default(), BadSamples::merge);
+        let bad_samples =
+            into.chunks_mut(columns).enumerate().map(read).fold(BadSamples::default(), BadSamples::merge);
         bad_samples.into_result(NonFinite::Refuse).map(drop)
     }
 }
@@ -84,7 +101,13 @@ impl CpuWorker for Worker {
                         spool.read(&parts, 0, &mut memory[start..start + parts.floats()])?;
                     }
                     let data = &memory[..ring.floats()];
-                    self.spread.add(&ring.with(data), gathered.outputs.clone(), outputs.view_mut(), scratch, cancel)?;
+                    self.spread.add(
+                        &ring.with(data),
+                        gathered.outputs.clone(),
+                        outputs.view_mut(),
+                        scratch,
+                        cancel,
+                    )?;
                 }
                 Ok(())
             })

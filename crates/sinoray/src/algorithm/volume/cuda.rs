@@ -1,4 +1,6 @@
-use sinoray_device::{Device, DeviceSlice, DeviceStack, PeakScan, PinnedBuffer, Staged, StagedLayout, Stream};
+use sinoray_device::{
+    Device, DeviceSlice, DeviceStack, PeakScan, PinnedBuffer, Staged, StagedLayout, Stream,
+};
 use sinoray_volume::{CudaSpread, CudaWeighing, Footprint, Weighting};
 
 use super::{PIECE, Planes};
@@ -65,7 +67,8 @@ impl Costs for VolumeCosts {
 
     fn gathering_bytes(&self, gathering: &Gathering) -> usize {
         let weighted_bytes = 4 * gathering.intake.min(PIECE) * self.weighted_floats;
-        self.ring_bytes(gathering) + weighted_bytes.max(self.footprint.scratch_bytes(gathering.slots, gathering.lines))
+        self.ring_bytes(gathering)
+            + weighted_bytes.max(self.footprint.scratch_bytes(gathering.slots, gathering.lines))
     }
 
     fn work_bytes(&self, slices: usize, chunk_bytes: usize) -> usize {
@@ -106,7 +109,10 @@ impl Worker {
             self.peak_scan.enqueue(stream, input)?;
             self.weighing.enqueue(stream, input, first, into)?;
             let bad_samples = self.peak_scan.bad_samples(stream)?;
-            return bad_samples.into_result(NonFinite::Refuse).map(drop).map_err(|error| error.in_batch_at(first));
+            return bad_samples
+                .into_result(NonFinite::Refuse)
+                .map(drop)
+                .map_err(|error| error.in_batch_at(first));
         };
         if self.costs.weighted_floats > 0 {
             let weighted = spare.cast()?.slice(0..count * self.costs.weighted_floats)?;

@@ -73,11 +73,13 @@ impl Algorithm for BackprojectVolume<'_> {
     }
 
     fn on_gpu(&mut self, device: Device) -> Result<Box<dyn GpuWorker>> {
-        let spread = CudaBackprojection::new(device, self.geometry, self.settings.precision == Precision::F32)?;
+        let spread =
+            CudaBackprojection::new(device, self.geometry, self.settings.precision == Precision::F32)?;
         self.routine = spread.kernel_name();
         let filter = GpuFilterStage::new(device, self.geometry.plane(), self.settings)?;
         let weightings = Weighting::of(self.geometry);
-        let worker = cuda::Worker::new(device, self.shapes(), weightings.as_deref(), Some(filter), Box::new(spread))?;
+        let worker =
+            cuda::Worker::new(device, self.shapes(), weightings.as_deref(), Some(filter), Box::new(spread))?;
         Ok(Box::new(worker))
     }
 }
@@ -98,7 +100,8 @@ pub(crate) struct ProjectRays {
 
 impl ProjectRays {
     pub fn of_volume(geometry: &VolumeGeometry) -> Self {
-        let reach = Reach::Table { inputs: geometry.volume_shape()[0], needs: geometry.slices_of_rows().into() };
+        let reach =
+            Reach::Table { inputs: geometry.volume_shape()[0], needs: geometry.slices_of_rows().into() };
         Self::new(Rays::of_volume(geometry), reach, geometry.plane())
     }
 
@@ -135,7 +138,12 @@ impl Algorithm for ProjectRays {
 
     fn on_cpu(&mut self) -> Result<Box<dyn CpuWorker>> {
         let spread = Box::new(CpuRayProjection(self.rays.clone()));
-        Ok(Box::new(cpu::Worker { planes: Planes(self.shapes.input), weightings: None, filter: None, spread }))
+        Ok(Box::new(cpu::Worker {
+            planes: Planes(self.shapes.input),
+            weightings: None,
+            filter: None,
+            spread,
+        }))
     }
 
     fn on_gpu(&mut self, device: Device) -> Result<Box<dyn GpuWorker>> {

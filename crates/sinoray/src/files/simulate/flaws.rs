@@ -71,11 +71,18 @@ impl Simulation {
     /// Whether each row sees one slice of the object, in parallel rays about one axis.
     pub(super) fn is_aligned(&self) -> bool {
         let Flaws { tilt, jitter, drift, source_distance, .. } = self.flaws;
-        tilt == 0.0 && jitter == [0.0; 2] && drift == [0.0; 2] && source_distance.is_none()
+        tilt == 0.0
+            && jitter == [0.0; 2]
+            && drift == [0.0; 2]
+            && source_distance.is_none()
+            && !self.is_solid()
     }
 
     /// The line integrals of one row of one view, ray by ray.
     pub(super) fn trace(&self, view: usize, angle: f64, row: usize, mut samples: ArrayViewMut1<'_, f32>) {
+        if self.is_solid() {
+            return self.trace_solid(view, angle, row, samples);
+        }
         let [across, down] = self.shift(view);
         let (sin, cos) = self.flaws.tilt.to_radians().sin_cos();
         let first = -self.axis() - across;

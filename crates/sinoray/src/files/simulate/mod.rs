@@ -1,6 +1,7 @@
 //! Simulated scans.
 
 mod flaws;
+mod solid;
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -53,6 +54,12 @@ pub struct Simulation {
     pub fill: f64,
     /// The cylinder's line integral across its middle.
     pub attenuation: f64,
+    /// Makes the source of [`Flaws::source_distance`] one point for all rows.
+    pub cone: bool,
+    /// Inclines the beam by so many degrees, and puts a plate with grains in place of the cylinder.
+    pub lamino: Option<f64>,
+    /// For either, the row that the central ray meets; the middle if `None`.
+    pub center_row: Option<f64>,
     /// What else is wrong with it.
     pub flaws: Flaws,
 }
@@ -91,6 +98,9 @@ impl Simulation {
             seed: 0,
             fill: 0.9,
             attenuation: 2.0,
+            cone: false,
+            lamino: None,
+            center_row: None,
             flaws: Flaws::default(),
         }
     }
@@ -104,7 +114,10 @@ impl Simulation {
     pub fn radius(&self) -> f64 {
         let left = self.axis() + 0.5;
         let right = self.width as f64 - 0.5 - self.axis();
-        self.fill * if self.half_tomo { left.max(right) } else { left.min(right) }
+        let reach = if self.half_tomo { left.max(right) } else { left.min(right) };
+        let spread =
+            self.flaws.source_distance.filter(|_| self.cone).map_or(0.0, |distance| reach / distance);
+        self.fill * reach / spread.hypot(1.0)
     }
 
     /// The cylinder's attenuation per pixel.
@@ -113,7 +126,8 @@ impl Simulation {
     }
 
     fn free_path(&self) -> f64 {
-        self.radius() * (2.0 / self.attenuation)
+        let Some(degrees) = self.lamino else { return self.radius() * (2.0 / self.attenuation) };
+        (self.thickness() / degrees.to_radians().sin().abs()).min(2.0 * self.radius()) / self.attenuation
     }
 
     fn check(&self) -> Result<()> {
@@ -127,6 +141,7 @@ impl Simulation {
         within("spots", self.spots, 0.0, 1.0)?;
         within("fill", self.fill, 0.01, 100.0)?;
         within("attenuation", self.attenuation, 1e-6, 100.0)?;
+        self.check_solid()?;
         self.check_flaws()
     }
 

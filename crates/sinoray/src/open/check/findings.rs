@@ -2,19 +2,24 @@
 
 use sinoray_core::wording::Spelling;
 use sinoray_core::{Remark, WarningCode};
+use sinoray_io::Length;
 use sinoray_prep::symptoms::{Opposites, Symptoms, outlier_threshold};
 
 use super::{Confidence, Finding};
-use crate::Result;
+use crate::axis::wrong_sense;
 use crate::estimates::of_all_views;
 use crate::misalignment::{fan_text, true_range};
 use crate::open::setup::Setup;
 use crate::options::{Center, Options, Rings, Shifts};
 use crate::plausibility::{leave_out, views_are};
+use crate::recipe::Rays;
+use crate::{AxisEstimate, Result};
 
 /// A centre that was given is wrong from this many pixels on, and this many times the error of the found one.
 const LEAST_CENTER_ERROR: f64 = 0.5;
 const CENTER_ERRORS: f64 = 5.0;
+/// Likewise a laminography angle, in degrees.
+const LEAST_LAMINO_ERROR: f64 = 0.25;
 /// On a narrower detector, noise passes for a tilt or another range.
 const MIN_COLUMNS: usize = 32;
 /// Streaks show with fewer views in a half turn than this share of the slice's width.
@@ -33,7 +38,7 @@ struct Doctor<'a> {
 /// The findings, and the options with them mended. `doubts` are the warnings of a reconstruction.
 pub(super) fn find(
     setup: &Setup<'_>,
-    symptoms: &Symptoms,
+    (symptoms, axis): (&Symptoms, Option<&AxisEstimate>),
     doubts: &[Remark],
     center: f64,
     given: Options,
@@ -42,9 +47,15 @@ pub(super) fn find(
     let mut doctor = Doctor { setup, symptoms, spelling, findings: Vec::new(), mended: given };
     doctor.doubts(doubts)?;
     doctor.bad_views()?;
+    if let Some(axis) = axis {
+        doctor.beam(axis)?;
+    }
     if doctor.shows_geometry() {
         doctor.angles()?;
-        doctor.field_of_view(center)?;
+        // A plate is meant to leave the field.
+        if axis.is_none_or(|axis| axis.lamino_degrees.is_none()) {
+            doctor.field_of_view(center)?;
+        }
         doctor.motion()?;
     }
     doctor.center(center)?;
@@ -121,6 +132,34 @@ impl Doctor<'_> {
         matches!(self.symptoms.opposites, Some(Opposites::Fan { .. }))
     }
 
+    /// What is wrong with the sense of a fan or a cone, or with the angle of laminography.
+    fn beam(&mut self, axis: &AxisEstimate) -> Result<()> {
+        let (Rays::Inclined { degrees: given, .. }, Some(found)) =
+            (self.setup.recipe.beam.rays, axis.lamino_degrees)
+        else {
+            let text = axis.is_reversed.then(|| wrong_sense(axis, &self.mended));
+            return text.map_or(Ok(()), |text| self.add(WarningCode::WrongSense, Confidence::Sure, &text));
+        };
+        if let Some(doubt) = &axis.doubt {
+            let text =
+                format!("the laminography angle cannot be confirmed: {doubt}; check `lamino` with a sweep");
+            return self.add(WarningCode::LaminoUnsure, Confidence::Likely, &text);
+        }
+        // This is how far a point at the rim lands from where it is sought.
+        let miss = (found.to_radians().sin() - given.to_radians().sin()).abs()
+            * self.setup.recipe.input.shape[2] as f64
+            / 2.0;
+        if (found - given).abs() > LEAST_LAMINO_ERROR && miss > 0.5 {
+            let text = format!("the laminography angle is {found}°, and not {given}°; give `lamino={found}`");
+            self.add(
+                WarningCode::WrongLamino,
+                sure_if((found - given).abs() > 2.0 * LEAST_LAMINO_ERROR),
+                &text,
+            )?;
+        }
+        Ok(())
+    }
+
     fn angles(&mut self) -> Result<()> {
         if let Some(stretch) = self.symptoms.stretch.filter(|_| !self.is_fan()) {
             let range = true_range(&self.setup.recipe.input, stretch);
@@ -128,8 +167,13 @@ impl Doctor<'_> {
             self.mended.endpoint = Some(range.has_endpoint);
         }
         match self.symptoms.opposites {
-            Some(Opposites::Fan { source_distance }) => {
-                self.add(WarningCode::FanBeam, Confidence::Sure, &fan_text(source_distance))
+            Some(Opposites::Fan { source_distance, is_reversed }) => {
+                let text = fan_text(source_distance, self.setup.recipe.input.shape[0]);
+                self.mended.source_distance.get_or_insert(Length::Pixels(source_distance.round()));
+                if is_reversed {
+                    self.mended.reverse = Some(self.mended.reverse != Some(true));
+                }
+                self.add(WarningCode::FanBeam, Confidence::Sure, &text)
             }
             Some(Opposites::Differ { share }) => {
                 let text = format!(

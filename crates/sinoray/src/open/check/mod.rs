@@ -15,7 +15,7 @@ use super::references::normalising;
 use super::setup::Setup;
 use super::{OpenScan, SavedShifts};
 use crate::estimates::of_all_views;
-use crate::options::{Options, Section, Shifts};
+use crate::options::{Lamino, Options, Section, Shifts, Tilt};
 use crate::recipe::for_option;
 use crate::watcher::Watcher;
 use crate::{Error, Result};
@@ -70,6 +70,8 @@ pub struct Diagnosis {
     pub tilt_degrees: Option<f64>,
     /// The standard error that noise leaves in it.
     pub tilt_error: Option<f64>,
+    /// For laminography, the angle that the scan shows.
+    pub lamino_degrees: Option<f64>,
     /// The first and the last detector row that was examined.
     pub rows: [usize; 2],
     /// With a report: the noise of the mended slice, in its unit, from even against odd views.
@@ -106,12 +108,7 @@ impl OpenScan {
                 path.as_ref().map(|path| SideFile::claim(path, overwrite, &setup.inputs)).transpose()
             };
             let [report, config] = [claim(&files.report)?, claim(&files.config)?];
-            let (mut diagnosis, curve) = std::thread::scope(|scope| {
-                if report.is_some() {
-                    scope.spawn(|| Proof::warm_up(setup));
-                }
-                examine(setup, settled, watcher)
-            })?;
+            let (mut diagnosis, curve) = examine(setup, settled, watcher)?;
             diagnosis.mended.strict = strict;
             let shifts = match &diagnosis.mended.shifts {
                 Some(Shifts::Given(shifts)) => Some(of_used_views(shifts, setup)),
@@ -153,8 +150,20 @@ type Curve = Vec<(usize, [f64; 2])>;
 
 fn examine(setup: &Setup<'_>, settled: &Options, watcher: &mut Watcher<'_>) -> Result<(Diagnosis, Curve)> {
     let subject = setup.subject();
-    let known = subject.finder(settled, &watcher.cancel);
-    let symptoms = symptoms::examine(setup, &known, &watcher.cancel).map_err(for_option("views"))?;
+    // Whatever was given of the axis is sought again.
+    let mut open = settled.clone();
+    open.tilt = Some(Tilt::Auto);
+    open.lamino = settled.lamino.map(|_| Lamino::Auto);
+    let finder =
+        subject.axis_finder(&open, &watcher.cancel).filter(|_| !subject.rays.are_level_and_parallel());
+    let axis = finder.map(|finder| finder.find_in(setup)).transpose().map_err(for_option("views"))?;
+    let symptoms = match &axis {
+        Some(axis) => {
+            symptoms::examine_about(setup, setup.angles(), axis, setup.recipe.prepare.tilt_degrees())
+        }
+        None => symptoms::examine(setup, &subject.finder(settled, &watcher.cancel), &watcher.cancel),
+    };
+    let symptoms = symptoms.map_err(for_option("views"))?;
     let motion = &symptoms.motion;
     let center = ((motion.estimate.center + subject.first_column) * 100.0).round() / 100.0;
 
@@ -164,7 +173,7 @@ fn examine(setup: &Setup<'_>, settled: &Options, watcher: &mut Watcher<'_>) -> R
     let _ = normalising(setup, &Vec::from_iter(first..=last), Some((setup.scan.sinograms(), &mut probe)))?;
     if symptoms.stretch.is_none() {
         let geometry = setup.recipe.geometry(setup.middle_column())?;
-        crate::checks::warn_of_wedges(&geometry, setup.recipe.beam.half_tomo, &mut probe);
+        crate::checks::warn_of_wedges(geometry.plane(), &mut probe);
     }
 
     let mut mended = settled.clone();
@@ -172,13 +181,14 @@ fn examine(setup: &Setup<'_>, settled: &Options, watcher: &mut Watcher<'_>) -> R
         mended.shifts = Some(Shifts::Given(of_all_views(shifts, subject.views).into()));
     }
     let (findings, mended) =
-        findings::find(setup, &symptoms, &probe.doubts, center, mended, watcher.spelling)?;
+        findings::find(setup, (&symptoms, axis.as_ref()), &probe.doubts, center, mended, watcher.spelling)?;
     let diagnosis = Diagnosis {
         findings,
         center,
         center_error: motion.center_error,
         tilt_degrees: motion.tilt.map(|_| motion.estimate.tilt_degrees),
         tilt_error: motion.tilt.map(|tilt| tilt.error),
+        lamino_degrees: axis.and_then(|axis| axis.lamino_degrees),
         rows: symptoms.rows,
         noise: None,
         resolution: None,

@@ -7,6 +7,7 @@ use crate::open::setup::Setup;
 use crate::open::{center, slices};
 use crate::options::{Options, Section};
 use crate::quality::Halves;
+use crate::recipe::Rays;
 use crate::watcher::Watcher;
 use crate::{Method, Result};
 
@@ -22,21 +23,13 @@ pub(super) struct Proof {
 }
 
 impl Proof {
-    /// Starts CUDA, which takes longer than the slices. Its errors come again when those are made.
-    pub fn warm_up(setup: &Setup<'_>) -> Result<()> {
-        if !setup.running.may_use_gpu {
-            return Ok(());
-        }
-        setup.plan(setup.recipe.geometry(setup.middle_column())?, setup.running.resources()).warm_up(1)
-    }
-
     pub fn make(
         setup: &Setup<'_>,
         settled: &Options,
         diagnosis: &Diagnosis,
         watcher: &mut Watcher<'_>,
     ) -> Result<Self> {
-        let row = if settled.rows.is_some() {
+        let row = if settled.rows.is_some() || settled.lamino.is_some() {
             setup.middle_row()
         } else {
             (diagnosis.rows[0] + diagnosis.rows[1]) / 2
@@ -49,6 +42,9 @@ impl Proof {
             if options.method.is_some_and(Method::is_iterative) {
                 options = options.with("method", "fbp").expect("that is a method");
             }
+            // Another angle would give the row another height.
+            options.depth =
+                matches!(setup.recipe.beam.rays, Rays::Inclined { .. }).then(|| setup.recipe.depth());
             options.rows = Some((row..row + 1).into());
             options
         };

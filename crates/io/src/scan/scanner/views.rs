@@ -1,0 +1,98 @@
+//! The numbered TIFF files that a scanner's settings describe.
+
+use std::path::{Path, PathBuf};
+
+use sinoray_core::limits::MAX_VIEWS;
+use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
+
+use super::settings::Settings;
+use crate::disk::{has_extension, names_in};
+use crate::format::frames::SeriesFormat;
+use crate::format::tiff::TiffFrames;
+use crate::scan::contents::{Contents, OwnAngles, StoredAngles};
+use crate::text::units::AngleUnit;
+
+/// Previews lie among the views, and have shorter numbers or none.
+const LEAST_DIGITS: usize = 4;
+
+pub(super) struct Views {
+    /// Each file, after its place in the scan.
+    files: Vec<(usize, PathBuf)>,
+    /// As many as the settings state.
+    pub count: usize,
+}
+
+impl Views {
+    /// The files of the first prefix that has any. They count from 0, or else from 1.
+    pub fn find(settings: &Settings<'_>, folder: &Path, prefixes: &[String], count: f64) -> Result<Self> {
+        if !(1.0..=MAX_VIEWS as f64).contains(&count) {
+            return Err(Error::file(
+                settings.path,
+                format!("it states {count} views, but 1 to {MAX_VIEWS} are possible"),
+            ));
+        }
+        let paths: Vec<_> = names_in(folder).into_iter().map(|name| folder.join(name)).collect();
+        let with_prefix = |prefix: &String| {
+            let numbered = |path: &PathBuf| {
+                let digits = path.file_stem()?.to_str()?.strip_prefix(prefix)?;
+                let is_view = has_extension(path, &["tif", "tiff"]) && digits.len() >= LEAST_DIGITS;
+                Some((digits.parse::<usize>().ok().filter(|_| is_view)?, path.clone()))
+            };
+            let mut files: Vec<_> = paths.iter().filter_map(numbered).collect();
+            files.sort();
+            files.dedup_by_key(|(number, _)| *number);
+            let first = files.first()?.0.min(1);
+            let placed = files.into_iter().map(|(number, path)| (number - first, path));
+            Some(placed.filter(|(place, _)| *place < count as usize).collect::<Vec<_>>())
+                .filter(|files| !files.is_empty())
+        };
+        let Some(files) = prefixes.iter().find_map(with_prefix) else {
+            let first = folder.join(format!("{}0001.tif", prefixes[0]));
+            return Err(Error::file(
+                settings.path,
+                format!("its views are not there, such as {}", first.display()),
+            ));
+        };
+        Ok(Self { files, count: count as usize })
+    }
+
+    /// `degrees` gives the angle at each place.
+    pub fn open(
+        self,
+        settings: &Settings<'_>,
+        kind: &str,
+        degrees: impl Fn(usize) -> f64,
+    ) -> Result<Contents> {
+        let (places, paths): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
+        let frames = TiffFrames.open_series(&paths)?;
+        if frames.shape()[0] != paths.len() {
+            return Err(Error::file(&paths[0], "it has several pages, where one view was expected"));
+        }
+        let summary = format!("{kind}, {} TIFF files", paths.len());
+        let files = [vec![settings.path.to_owned()], paths].concat();
+        let mut contents = Contents::new(summary, frames, 3, Some(Layout::Projections), files);
+        let stored = StoredAngles {
+            values: places.iter().copied().map(degrees).collect(),
+            unit: Some(AngleUnit::Degrees),
+        };
+        contents.angles = Ok(Some(OwnAngles { name: "the list of angles".into(), stored }));
+        if places.len() < self.count {
+            let first = (0..).zip(&places).position(|(index, &place)| index != place).unwrap_or(places.len());
+            let missing = self.count - places.len();
+            let text =
+                format!("{missing} of the {} views are missing, the first of them view {first}", self.count);
+            contents.remarks.push(Remark::warning(WarningCode::MissingFiles, text));
+        }
+        contents.places = Some(places);
+        Ok(contents)
+    }
+}
+
+/// Warns if the pixels' height over their width is not 1.
+pub(super) fn check_square(contents: &mut Contents, key: &str, ratio: f64) {
+    if (ratio - 1.0).abs() > 0.01 {
+        let text =
+            format!("{key} gives the pixels sides in the ratio {ratio:.3}, but they are taken as square");
+        contents.remarks.push(Remark::warning(WarningCode::MetadataIgnored, text));
+    }
+}
