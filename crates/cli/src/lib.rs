@@ -38,7 +38,7 @@ struct Answer {
 fn command() -> Command {
     let command = Command::new("sinoray")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Fast parallel-beam tomographic reconstruction");
+        .about("Fast tomographic reconstruction for parallel, cone and inclined beams");
     let subcommands = [
         recon::command(),
         info::command(),

@@ -53,10 +53,13 @@ impl<K: PartialEq, V: Clone> Memo<K, V> {
     }
 }
 
+/// The options and the angles that an alignment was found for.
+type AlignmentQuestion = (Option<Tilt>, Option<Shifts>, Vec<f64>);
+
 #[derive(Default)]
 pub(crate) struct Estimates {
     threshold: Memo<Domain, f64>,
-    alignment: Memo<(Option<Tilt>, Option<Shifts>, Vec<f64>), AlignmentEstimate>,
+    alignment: Memo<AlignmentQuestion, AlignmentEstimate>,
     /// With whether the file's shifts have the other sign.
     axis: Memo<AxisFinder, (AxisEstimate, bool)>,
 }

@@ -2,6 +2,7 @@ mod accuracy;
 mod alignment;
 mod arrays;
 mod bad_input;
+mod beams;
 mod correction;
 mod cpu_batches;
 mod fourier;
@@ -29,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     alignment::register(suite);
     arrays::register(suite);
     bad_input::register(suite);
+    beams::register(suite);
     correction::register(suite);
     cpu_batches::register(suite);
     fourier::register(suite);

@@ -235,8 +235,8 @@ impl CudaBackprojector {
             fill: self.clip.fill,
         };
         let (table, texture) = match &self.beam {
-            // SAFETY: the variant, the rows and the output were checked above.
             Beam::Fan(fan) => {
+                // SAFETY: the variant, the rows and the output were checked above.
                 return unsafe { fan.enqueue(stream, variant.kernel, function, launch(1), staged, target) };
             }
             Beam::Parallel { in_fours: Some(fours), .. } if variant.kernel == Kernel::TensorHopper => {

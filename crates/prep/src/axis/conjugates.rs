@@ -23,9 +23,18 @@ pub struct Turn {
     pub bin: usize,
 }
 
+/// What is taken out of a sinogram, since it is fixed to the detector, matches nothing and does not average out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Without {
+    /// What single columns have beyond their neighbours.
+    Stripes,
+    /// Each column's mean. That takes any uneven beam, but also all of a sample that looks alike from every side.
+    Means,
+}
+
 impl Turn {
     /// From line integrals, `views × columns`.
-    pub fn new(sinogram: ArrayView2<'_, f32>, angles: &[f64]) -> Self {
+    pub fn new(sinogram: ArrayView2<'_, f32>, angles: &[f64], without: Without) -> Self {
         let mut sorted: Vec<_> =
             angles.iter().map(|angle| (angle - angles[0]).rem_euclid(TAU)).zip(0..).collect();
         sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -34,9 +43,8 @@ impl Turn {
         let step = f64::from(median(gaps).unwrap_or(1.0)).max(TAU / MAX_DIRECTIONS as f64);
         let directions = 2 * (TAU / step / 2.0).round().max(4.0) as usize;
 
-        // What is fixed to single columns matches nothing, and does not average out.
         let mean = sinogram.mean_axis(Axis(0)).expect("a scan has views");
-        let stripes = &mean - &running_median(mean.view());
+        let stripes = if without == Without::Means { mean } else { &mean - &running_median(mean.view()) };
         let mut values = Array2::from_elem((sinogram.ncols(), directions), f32::NAN);
         for (direction, mut line) in values.axis_iter_mut(Axis(1)).enumerate() {
             let angle = TAU * direction as f64 / directions as f64;

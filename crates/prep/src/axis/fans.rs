@@ -4,7 +4,7 @@ use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 use sinoray_core::{Result, memory};
 
-use super::conjugates::Turn;
+use super::conjugates::{Turn, Without};
 use super::{AxisEstimate, Peak, Search};
 use crate::consistency::is_full_turn;
 use crate::fit::line;
@@ -47,23 +47,24 @@ pub(super) fn find(
     let views = Vec::from_iter((0..views).step_by(views.div_ceil(MAX_VIEWS)));
     let angles: Vec<_> = views.iter().map(|&view| search.angles[view]).collect();
     let sinograms = read_bands(search, &firsts, height, &views)?;
-    let turn_of = |band: usize| Turn::new(sinograms[band].view(), &angles);
 
     // The band nearest to the mid-plane that shows the sample decides the sense, and where the others look.
     let is_full_turn = is_full_turn(&angles);
+    let can_lose_means = |band: &usize| is_full_turn && changes_with_the_view(&sinograms[*band]);
+    let without_means = (0..firsts.len()).filter(can_lose_means).map(|band| (band, Without::Means));
     let mut tried = Vec::new();
-    for band in 0..firsts.len() {
+    for (band, without) in without_means.chain((0..firsts.len()).map(|band| (band, Without::Stripes))) {
         search.cancel.check()?;
-        let turn = turn_of(band);
+        let turn = Turn::new(sinograms[band].view(), &angles, without);
         let senses =
             [source_distance, -source_distance].map(|distance| everywhere(&turn, distance, is_full_turn));
-        tried.push((band, senses));
+        tried.push(((band, without), senses));
         if senses.iter().any(|peak| peak.score > 2.0 * SURE) {
             break;
         }
     }
     let best_of = |senses: &[Peak; 2]| senses[0].score.max(senses[1].score);
-    let (leading, [stated, reversed]) =
+    let ((leading, without), [stated, reversed]) =
         *tried.iter().max_by(|a, b| best_of(&a.1).total_cmp(&best_of(&b.1))).expect("there is a band");
     let is_reversed =
         reversed.score > SURE && 1.001 - reversed.score < REVERSED_LEAVES * (1.0 - stated.score);
@@ -73,13 +74,19 @@ pub(super) fn find(
     let refine = |band: usize| -> Result<Band> {
         search.cancel.check()?;
         let row = firsts[band] as f64 + (height - 1) as f64 / 2.0;
-        Ok(Band { row, peak: refined(&turn_of(band), distance, rough.at) })
+        let turn = Turn::new(sinograms[band].view(), &angles, without);
+        Ok(Band { row, peak: refined(&turn, distance, rough.at) })
     };
     let bands: Vec<_> = (0..firsts.len()).map(refine).collect::<Result<_>>()?;
     Ok(AxisEstimate {
         is_reversed,
         ..conclude(search, &bands, leading, center_row.is_none() || is_full_turn)
     })
+}
+
+/// Whether it does so by more than rounding.
+fn changes_with_the_view(sinogram: &Array2<f32>) -> bool {
+    sinogram.var_axis(Axis(0), 0.0).mean().unwrap_or(0.0) > 1e-6 * sinogram.var(0.0)
 }
 
 /// The mean of each band's rows, as `views × columns`.
@@ -115,9 +122,15 @@ fn everywhere(turn: &Turn, distance: f64, is_full_turn: bool) -> Peak {
     let last = (coarse.columns() - 1) as f64;
     let margin = if is_full_turn { 4.0 } else { last / 4.0 };
     let trials = 0..=(2.0 * (last - 2.0 * margin)) as usize;
-    let scores: Vec<_> =
-        trials.into_par_iter().map(|step| coarse.agreement(margin + step as f64 / 2.0, distance)).collect();
-    let rough = Peak::among(margin, 0.5, &scores);
+    let score = |step: usize| {
+        let center = margin + step as f64 / 2.0;
+        // A few columns may agree by chance.
+        let overlap = center.min(last - center);
+        coarse.agreement(center, distance) * overlap / (overlap + 4.0)
+    };
+    let scores: Vec<_> = trials.into_par_iter().map(score).collect();
+    let at = Peak::among(margin, 0.5, &scores).at;
+    let rough = Peak { at, score: coarse.agreement(at, distance) };
     // The sense shows in fine detail if the fan is narrow, and in coarse detail if there is noise.
     let finer = turn.shrunk(LEVELS[1]);
     let peak = Peak::near(finer.own_column(coarse.on_detector(rough.at)), 0.5, 16, |at| {

@@ -18,6 +18,7 @@ const MIN_COLUMNS: usize = 16;
 /// less than so many degrees.
 const TILT_ROUNDS: usize = 5;
 const SETTLED_TILT: f64 = 0.01;
+const MAX_GAIN: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Rays {
@@ -126,12 +127,17 @@ impl AxisFinder {
         let mut tilt = self.tilt_degrees.unwrap_or(0.0);
         let mut estimate = self.with_tilt_undone(scan, tilt)?;
         if self.tilt_degrees.is_none() {
+            let mut before: Option<[f64; 2]> = None;
             for round in 1..=TILT_ROUNDS {
                 let Some(left) = estimate.tilt_degrees else {
                     estimate.doubt.get_or_insert("too few rows show the axis to give its tilt".into());
                     break;
                 };
-                tilt = Alignment::check_tilt(tilt + left)?;
+                // Round features show no tilt, so a measurement may give only a share of it. Two show which share.
+                let gain = before.map_or(1.0, |[was, left_then]| (tilt - was) / (left_then - left));
+                before = Some([tilt, left]);
+                tilt =
+                    Alignment::check_tilt(tilt + left * if gain > 1.0 { gain.min(MAX_GAIN) } else { 1.0 })?;
                 if left.abs() < SETTLED_TILT || round == TILT_ROUNDS {
                     break;
                 }

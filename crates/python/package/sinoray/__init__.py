@@ -1,4 +1,4 @@
-"""Parallel-beam tomographic reconstruction, on an NVIDIA GPU if there is one and else on the CPU.
+"""Tomographic reconstruction, on an NVIDIA GPU if there is one and else on the CPU.
 
 A sinogram is ``views × columns`` of line integrals, a stack is ``slices × views × columns``, and a
 volume is ``slices × rows × columns``. Angles are in radians. The centre is the detector column of

@@ -180,7 +180,9 @@ def project(
     count = slices.batch.shape[0]
 
     def apply(plan: KeptPlan[_native.Projector]) -> Array:
-        return slices.transform(plan.run, (plan.native.outputs_of(count), *plan.native.geometry.sinogram_shape), out)
+        return slices.transform(
+            plan.run, (plan.native.outputs_of(count), *plan.native.geometry.sinogram_shape), out
+        )
 
     arguments = projector_arguments(slices.batch.shape, angles, center, chosen)
     return with_kept_plan(_native.Projector, arguments, count, apply)

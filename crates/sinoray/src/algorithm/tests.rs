@@ -63,7 +63,7 @@ fn one_more_slice_never_costs_more_than_one_slice_alone() {
     for costs in [card((9, 0), 227), card((8, 6), 99)] {
         let time = |slices| -> f32 {
             let schedule = Schedule::fitting(&costs, &JobSize::on_device(slices), 70 * GIB).unwrap();
-            assert_eq!(schedule.ranges(0).last().unwrap().end, slices);
+            assert_eq!(schedule.batches.iter().map(|batch| batch.slices).sum::<usize>(), slices);
             let pass = |batch: &Batch| Pass { variant: costs.variants[batch.variant], slices: batch.slices };
             schedule.batches.iter().map(|batch| pass(batch).cost()).sum()
         };

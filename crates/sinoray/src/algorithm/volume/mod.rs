@@ -152,6 +152,9 @@ impl Algorithm for ProjectRays {
     }
 }
 
+/// Parts of a file, with where they begin in the ring's memory.
+type PlacedParts = (Parts, usize);
+
 /// The lines and columns of an input as the ring keeps it.
 #[derive(Clone, Copy)]
 struct Planes([usize; 2]);
@@ -190,7 +193,7 @@ impl Planes {
 
     /// The rings that a batch's outputs are made of, one after another and as yet without their data. Those of a
     /// file each come with the parts to be read into them.
-    fn rings(self, gathered: &Gathered<'_>) -> Vec<(Ring<()>, Vec<(Parts, usize)>)> {
+    fn rings(self, gathered: &Gathered<'_>) -> Vec<(Ring<()>, Vec<PlacedParts>)> {
         let [all_lines, columns] = self.0;
         let Gathering { slots, lines, is_spooled, .. } = gathered.gathering;
         let needed = &gathered.needed;
