@@ -134,10 +134,16 @@ def astra_seconds(name: str, set_up: SetUp, scan: Any, volume: Any) -> float:
     config["ProjectionDataId"] = astra.data3d.link("-sino", views, scan)
     linked = astra.data3d.link("-vol", astra.create_vol_geom(rows, columns, depth), volume)
     config["VolumeDataId" if name.startswith("FP") else "ReconstructionDataId"] = linked
-    took = seconds(partial(astra.algorithm.run, astra.algorithm.create(config)), 2)
+    run, unfiltered, times = partial(astra.algorithm.run, astra.algorithm.create(config)), scan.copy(), []
+    for _ in range(2):
+        if not name.startswith("FP"):
+            volume[:] = 0
+        times.append(seconds(run, 1))
+        # FDK filters a scan on the device in place.
+        scan[:] = unfiltered
     astra.algorithm.clear()
     astra.data3d.clear()
-    return took
+    return min(times)
 
 
 def row(case: str, took: float, updates: int, peer: float | None = None) -> Row:
@@ -205,13 +211,13 @@ def file_rows(program: str, set_up: SetUp, folder: Path, cases: dict[str, list[s
 
 
 def main() -> None:
+    depths = {f"plate from files, {n} slices": ["--depth", str(n)] for n in (256, 1024, 2560)}
     small = ["--gpu-memory", "4G", "--memory", "4G"]
-    depths = {
-        f"plate from files, {n} slices in 4 GiB": ["--depth", str(n), *small] for n in (256, 1024, 2560)
-    }
+    spooled = {f"plate from files, {n} slices in 4 GiB": ["--depth", str(n), *small] for n in (256, 1024)}
     from_files = {
         "cone-files": (SetUp(2880, 2048, 2048, distance=4096), {"2048³ cone from files": []}),
-        "plate-files": (PLATE, {"plate from files": ["--depth", "256"]} | depths),
+        "plate-files": (PLATE, depths),
+        "plate-spooled": (PLATE, spooled),
         "full-files": (
             SetUp(1800, 2048, 2048, lamino=20),
             {"2048³ laminography from files": ["--depth", "2048"]},

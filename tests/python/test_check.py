@@ -20,7 +20,7 @@ MENDED_BY = {
     "jitter": "shifts",
     "wrong-range": "range",
     "looks-like-half-tomo": "half-tomo",
-    "fan-beam": None,
+    "fan-beam": "beam",
     "bad-views": "skip-views",
     "wider-than-field": None,
     "saturated": "flats",

@@ -254,7 +254,12 @@ def test_the_real_rock_is_round(real, tmp_path, backend):
     found = answer(
         "recon", real / "cil/Sinogram_Rock_sample_3D.nxs", "-o", tmp_path / "v.npy", "--rings", "vo", *backend
     )
-    assert abs(found["center"] - 197.4) < 1
+    # Its strong stripes pull a plain match of opposite views to 198, so each column loses its mean.
+    with h5py.File(real / "cil/Sinogram_Rock_sample_3D.nxs") as file:
+        sinogram = file["entry1/tomo_entry/data/data"][2]
+    first, opposite = np.split(sinogram - sinogram.mean(0), 2)
+    misses = {shift: np.std(first - np.roll(opposite[:, ::-1], shift, 1)) for shift in range(-12, 13)}
+    assert abs(found["center"] - (399 + min(misses, key=misses.get)) / 2) < 0.5
     middle = gaussian_filter(np.load(tmp_path / "v.npy")[2], 4)
     rows, columns = np.nonzero(middle > 0.5 * np.median(middle[170:230, 170:230]))
     far = np.hypot(rows - rows.mean(), columns - columns.mean())
@@ -275,7 +280,8 @@ def test_the_nikon_view_gives_its_reference_section(real, tmp_path):
     theirs = tifffile.imread(folder / "recon_by_external_software.tif")[::-1].astype("f4")
     theirs = np.pad(theirs, ((0, 1), (0, 0)), "edge").reshape(500, 4, 100, 4).mean((1, 3))[25:-25]
     made = np.load(tmp_path / "v.npy")[25:-25, 0]
-    radii = [(section[:, 10:] > np.median(section[:, 20:40]) / 2).sum(1) + 10 for section in (made, theirs)]
+    halfway = lambda section: (np.median(section[:, 20:40]) + np.median(section[:, -3:])) / 2  # noqa: E731
+    radii = [(section[:, 10:] > halfway(section)).sum(1) + 10 for section in (made, theirs)]
     assert abs(4 * np.median(radii[0]) - 369) < 4
     assert np.abs(radii[0] - radii[1]).mean() < 0.5
     assert (

@@ -238,11 +238,12 @@ def assert_is_not_applied(info, says):
     assert info["warning_codes"] == ["metadata-ignored"] and says in info["warnings"][0], info["warnings"]
 
 
-def test_a_cone_beam_and_a_binned_camera_get_a_warning(tmp_path):
+def test_a_cone_beam_is_taken_and_a_binned_camera_gets_a_warning(tmp_path):
     scan = tmp_path / "scan.h5"
     with h5py.File(write_exchange(scan), "a") as file:
         file["exchange/data"].attrs["geometry"] = "cone"
-    assert_is_not_applied(answer("info", scan), "cone beam")
+    assert answer("info", scan)["beam"] == "cone"
+    assert "--source-distance" in run("recon", scan, "-o", tmp_path / "v.npy", status=2).stderr
     with h5py.File(write_exchange(scan), "a") as file:
         file.create_dataset(f"{INSTRUMENT}/detector/pixel_size", data=6.5).attrs["units"] = "um"
         file[f"{INSTRUMENT}/detector/binning_x"] = 2

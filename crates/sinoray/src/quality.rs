@@ -37,16 +37,21 @@ fn squared_slopes(slice: ArrayView2<'_, f32>) -> impl Iterator<Item = f64> {
     ndarray::indices(corners).into_iter().map(slope).filter(|square| square.is_finite())
 }
 
-/// The fourth root of the mean fourth power of the gradient, over the standard deviation. A wrong centre spreads
+/// The fourth root of the mean fourth power of the gradient, over a [`contrast`]. A wrong centre spreads
 /// an edge into an arc with the same squared gradient, so a higher power is needed to see it.
-pub(crate) fn sharpness(slice: ArrayView2<'_, f32>) -> f64 {
+pub(crate) fn sharpness(slice: ArrayView2<'_, f32>, contrast: f64) -> f64 {
     let square = inner_square(slice);
-    let values: Array1<f64> =
-        square.iter().filter(|value| value.is_finite()).map(|&value| value.into()).collect();
+    let count = square.iter().filter(|value| value.is_finite()).count();
     let powers: f64 = squared_slopes(square).map(|square| square * square).sum();
-    let sharpness =
-        if values.is_empty() { 0.0 } else { (powers / values.len() as f64).powf(0.25) / values.std(0.0) };
+    let sharpness = (powers / count as f64).powf(0.25) / contrast;
     if sharpness.is_finite() { sharpness } else { 0.0 }
+}
+
+/// The standard deviation of the middle of a slice.
+pub(crate) fn contrast(slice: ArrayView2<'_, f32>) -> f64 {
+    let values: Array1<f64> =
+        inner_square(slice).iter().filter(|value| value.is_finite()).map(|&value| value.into()).collect();
+    if values.is_empty() { 0.0 } else { values.std(0.0) }
 }
 
 /// Where a crop of this side shows most detail, among nine places about the middle.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use ndarray::{Array3, ArrayView3};
 use sinoray::device::Device;
 use sinoray::phantom::{Ball, Balls};
-use sinoray::{Backend, Geometry, Job, Kernel, Operation, Plan, Precision, Resources, VolumeGeometry};
+use sinoray::{Backend, Error, Geometry, Job, Kernel, Operation, Plan, Precision, Resources, VolumeGeometry};
 
 use super::{noisy_stack, tolerance};
 use crate::harness::Suite;
@@ -53,7 +53,10 @@ fn projection_agrees_with_exact_balls(backend: Backend) -> Result<()> {
         Balls::from_iter([Ball::new(1.0, [3.0, -5.0, 2.0], 18.0), Ball::new(2.0, [-9.0, 7.0, -6.0], 8.0)]);
     for (geometry, _) in both_beams(7)? {
         let volume = Array3::from_shape_fn(geometry.volume_shape(), |voxel| {
-            balls.density(geometry.position(voxel.into())) as f32
+            let middle = geometry.position(voxel.into());
+            let corner =
+                |index: usize| [0, 1, 2].map(|axis| middle[axis] + (index >> axis & 1) as f64 / 2.0 - 0.25);
+            (0..8).map(|index| balls.density(corner(index))).sum::<f64>() as f32 / 8.0
         });
         let mut scan = Array3::zeros(geometry.scan_shape());
         Operation::volume_projection(&geometry, &Resources::new().backend(backend))?.stack_with(
@@ -71,7 +74,14 @@ fn fans_agree(geometry: Geometry, slices: usize, kernel: Kernel) -> Result<()> {
     let scan = noisy_stack(&geometry, slices);
     let [rows, columns] = geometry.slice_shape();
     let exact = Plan::builder(geometry.clone()).backend(Backend::Cpu).build()?;
-    let plan = Plan::builder(geometry).kernel(kernel).build()?;
+    let has_wide_fan = geometry.source_distance().is_some_and(|distance| distance < 200.0);
+    let is_tensor = matches!(kernel, Kernel::Tensor | Kernel::TensorHopper);
+    let plan = Plan::builder(geometry).kernel(kernel).build();
+    if kernel == Kernel::Texture || (is_tensor && has_wide_fan && columns > 100) {
+        ensure!(matches!(plan, Err(Error::KernelUnavailable { .. })));
+        return Ok(());
+    }
+    let plan = plan?;
     let [made, expected] = [plan, exact].map(|plan| reconstruct(&plan, &scan, [slices, rows, columns]));
     ensure_within!(
         distance(made?.view(), expected?.view()),

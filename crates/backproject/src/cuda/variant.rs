@@ -80,10 +80,10 @@ pub(super) static VARIANTS: [Variant; 8] = [
 
 pub(super) static FAN_VARIANTS: [Variant; 5] = [
     planar(Kernel::Shared, 2.5, embed_ptx!("fan"), 16, 256),
-    Variant { window: 80, staged_views: 8, ..tensor(16, 30.0, embed_ptx!("fan_tensor16"), 0) },
-    Variant { window: 80, staged_views: 8, ..tensor(64, 55.0, embed_ptx!("fan_tensor64"), 0) },
-    hopper(64, 30.0, embed_ptx!("fan_hopper64"), [16, 16], 48),
-    Variant { staged_views: 16, ..hopper(128, 40.0, embed_ptx!("fan_hopper128"), [16, 16], 48) },
+    Variant { window: 80, staged_views: 8, ..tensor(16, 40.0, embed_ptx!("fan_tensor16"), 0) },
+    Variant { window: 80, staged_views: 8, ..tensor(64, 73.0, embed_ptx!("fan_tensor64"), 0) },
+    hopper(64, 36.0, embed_ptx!("fan_hopper64"), [16, 16], 48),
+    Variant { staged_views: 16, ..hopper(128, 46.0, embed_ptx!("fan_hopper128"), [16, 16], 48) },
 ];
 /// The windows of a fan's tensor kernels hold a block that is magnified this much.
 const MAX_MAGNIFICATION: f64 = 2.0;

@@ -26,27 +26,58 @@ struct Band {
     peak: Peak,
 }
 
+/// The mean sinogram of each band of rows, the one at the central row first.
+struct Bands {
+    firsts: Vec<usize>,
+    height: usize,
+    angles: Vec<f64>,
+    sinograms: Vec<Array2<f32>>,
+}
+
+impl Bands {
+    fn read(search: &Search<'_>, center_row: Option<f64>, min_height: usize) -> Result<Self> {
+        let [rows, views, _] = search.scan.shape();
+        let middle_row = (rows - 1) as f64 / 2.0;
+        let height = (rows / 64).clamp(min_height, MAX_BAND_ROWS).min(rows);
+        let first_row = |share: f64| {
+            let middle = center_row.unwrap_or(middle_row) + share * rows as f64;
+            ((middle - (height - 1) as f64 / 2.0).round() as usize).min(rows - height)
+        };
+        let mut firsts = Vec::new();
+        for first in BANDS.map(first_row) {
+            if firsts.iter().all(|&other: &usize| other.abs_diff(first) >= height) {
+                firsts.push(first);
+            }
+        }
+        let views = Vec::from_iter((0..views).step_by(views.div_ceil(MAX_VIEWS)));
+        let angles = views.iter().map(|&view| search.angles[view]).collect();
+        let sinograms = read_bands(search, &firsts, height, &views)?;
+        Ok(Self { firsts, height, angles, sinograms })
+    }
+}
+
+/// The log-likelihood that all bands share one upright axis near `center`. A tilt that is left slants their rows too,
+/// which shows in the mid-plane, where a cone's rays agree exactly.
+pub(super) fn fit(search: &Search<'_>, distance: f64, center_row: Option<f64>, center: f64) -> Result<f64> {
+    // Resampling would smooth the noise of a single row, and so pass for a better fit.
+    let Bands { angles, sinograms, .. } = Bands::read(search, center_row, 3)?;
+    let turn_of = |sinogram: &Array2<f32>| {
+        let can_lose_means = is_full_turn(&angles) && changes_with_the_view(sinogram);
+        let without = if can_lose_means { Without::Means } else { Without::Stripes };
+        Turn::new(sinogram.view(), &angles, without).shrunk(LEVELS[2])
+    };
+    let turns: Vec<_> = sinograms.par_iter().map(turn_of).collect();
+    let likelihood = |at: f64| turns.iter().map(|turn| -(1.002 - turn.agreement(at, distance)).ln()).sum();
+    let best = Peak::near(turns[0].own_column(center), 0.25, 16, likelihood);
+    Ok(likelihood(best.at))
+}
+
 pub(super) fn find(
     search: &Search<'_>,
     source_distance: f64,
     center_row: Option<f64>,
 ) -> Result<AxisEstimate> {
-    let [rows, views, _] = search.scan.shape();
-    let middle_row = (rows - 1) as f64 / 2.0;
-    let height = (rows / 64).clamp(1, MAX_BAND_ROWS);
-    let first_row = |share: f64| {
-        let middle = center_row.unwrap_or(middle_row) + share * rows as f64;
-        ((middle - (height - 1) as f64 / 2.0).round() as usize).min(rows - height)
-    };
-    let mut firsts = Vec::new();
-    for first in BANDS.map(first_row) {
-        if firsts.iter().all(|&other: &usize| other.abs_diff(first) >= height) {
-            firsts.push(first);
-        }
-    }
-    let views = Vec::from_iter((0..views).step_by(views.div_ceil(MAX_VIEWS)));
-    let angles: Vec<_> = views.iter().map(|&view| search.angles[view]).collect();
-    let sinograms = read_bands(search, &firsts, height, &views)?;
+    let Bands { firsts, height, angles, sinograms } = Bands::read(search, center_row, 1)?;
 
     // The band nearest to the mid-plane that shows the sample decides the sense, and where the others look.
     let is_full_turn = is_full_turn(&angles);

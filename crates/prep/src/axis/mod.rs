@@ -5,6 +5,8 @@ mod conjugates;
 mod fans;
 mod inclined;
 
+use std::cell::OnceCell;
+
 use ndarray::ArrayView3;
 use sinoray_core::limits::{MAX_INCLINATION, MAX_SOURCE_DISTANCE, check_shape, within};
 use sinoray_core::{Cancel, Error, Result, Sample};
@@ -19,6 +21,8 @@ const MIN_COLUMNS: usize = 16;
 const TILT_ROUNDS: usize = 5;
 const SETTLED_TILT: f64 = 0.01;
 const MAX_GAIN: f64 = 4.0;
+/// A fan's tilt is then refined in steps that move the detector's edge by so many pixels.
+const TILT_STEPS: [f64; 3] = [2.0, 0.5, 0.15];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Rays {
@@ -143,6 +147,15 @@ impl AxisFinder {
                 }
                 estimate = self.with_tilt_undone(scan, tilt)?;
             }
+            if let Rays::Fans { source_distance, center_row } = self.rays
+                && estimate.doubt.is_none()
+            {
+                let distance = if estimate.is_reversed { -source_distance } else { source_distance };
+                tilt = self.best_fitting_tilt(scan, tilt, |search| {
+                    fans::fit(search, distance, center_row, estimate.center)
+                })?;
+                estimate = self.with_tilt_undone(scan, tilt)?;
+            }
             estimate.tilt_degrees = Some(0.0);
         }
         // What is printed must give the same slices when it is passed back. Adding zero loses a minus sign.
@@ -189,23 +202,55 @@ impl AxisFinder {
         }
     }
 
-    /// The tilt that it gives is what is left. Unless that is sought, it must be plain to see.
-    fn with_tilt_undone(&self, recorded: &dyn Projections, tilt: f64) -> Result<AxisEstimate> {
+    /// Climbs from `start` in ever smaller steps.
+    fn best_fitting_tilt(
+        &self,
+        recorded: &dyn Projections,
+        start: f64,
+        fit: impl Fn(&Search<'_>) -> Result<f64>,
+    ) -> Result<f64> {
+        let [rows, _, columns] = recorded.shape();
+        let failure = OnceCell::new();
+        let score = |tilt| {
+            self.search(recorded, tilt, &fit).unwrap_or_else(|error| {
+                let _ = failure.set(error);
+                0.0
+            })
+        };
+        let mut tilt = start;
+        for pixels in TILT_STEPS {
+            let step = (2.0 * pixels / rows.max(columns) as f64).to_degrees().min(1.0);
+            tilt = Peak::near(tilt, step, 6, score).at;
+        }
+        failure.into_inner().map_or_else(|| Alignment::check_tilt(tilt), Err)
+    }
+
+    fn search<R>(
+        &self,
+        recorded: &dyn Projections,
+        tilt: f64,
+        look: impl FnOnce(&Search<'_>) -> Result<R>,
+    ) -> Result<R> {
+        self.cancel.check()?;
         let [rows, _, columns] = recorded.shape();
         let straightened = Straightened { recorded, alignment: self.alignment([rows, columns], tilt) };
         let scan = if tilt == 0.0 && self.shifts.is_none() { recorded } else { &straightened };
-        let search = Search {
+        look(&Search {
             scan,
             angles: &self.angles,
             seeks_tilt: self.tilt_degrees.is_none(),
             cancel: &self.cancel,
-        };
-        let mut estimate = match self.rays {
-            Rays::Fans { source_distance, center_row } => fans::find(&search, source_distance, center_row)?,
-            Rays::Inclined { degrees } => inclined::find(&search, degrees)?,
-        };
+        })
+    }
+
+    /// The tilt that it gives is what is left. Unless that is sought, it must be plain to see.
+    fn with_tilt_undone(&self, recorded: &dyn Projections, tilt: f64) -> Result<AxisEstimate> {
+        let mut estimate = self.search(recorded, tilt, |search| match self.rays {
+            Rays::Fans { source_distance, center_row } => fans::find(search, source_distance, center_row),
+            Rays::Inclined { degrees } => inclined::find(search, degrees),
+        })?;
         // The frames were turned about their middle.
-        let middle = (columns - 1) as f64 / 2.0;
+        let middle = (recorded.shape()[2] - 1) as f64 / 2.0;
         estimate.center = middle + (estimate.center - middle) / tilt.to_radians().cos();
         Ok(estimate)
     }

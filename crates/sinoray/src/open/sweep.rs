@@ -8,7 +8,7 @@ use sinoray_io::{shrunk, write_contact_sheet};
 use super::trials::{CONTACT_SHEET, MAX_TRIALS, claim_folder, thumbnail_side, write_trial};
 use super::{OpenScan, center};
 use crate::options::{Options, Section};
-use crate::quality::{busiest_place, crop, sharpness};
+use crate::quality::{busiest_place, contrast, crop, sharpness};
 use crate::recipe::OutputRecipe;
 use crate::watcher::{Event, Watcher};
 use crate::{Error, Result};
@@ -91,6 +91,7 @@ impl OpenScan {
         let mut thumbnails = Vec::new();
         let mut details: Vec<Array2<f32>> = Vec::new();
         let mut place = None;
+        let mut first_contrast = None;
         let total = values.len();
         watcher.without_repeats(|watcher, emit| {
             let progress = |done| emit(Event::Progress { stage: "sweeping", unit: "trials", done, total });
@@ -112,12 +113,16 @@ impl OpenScan {
                     ))
                 })?;
                 let place = *place.get_or_insert_with(|| busiest_place(slice.view(), side));
+                let own_contrast = contrast(slice.view());
+                // A wrong angle leaves the middle sharp and takes the contrast of the rest, which must not count as a gain.
+                let contrast =
+                    if name == "lamino" { *first_contrast.get_or_insert(own_contrast) } else { own_contrast };
                 thumbnails.push(shrunk(slice.view(), side));
                 details.push(crop(slice.view(), place, side).to_owned());
                 trials.push(Trial {
                     value: values[index].clone(),
                     path: paths[index].clone(),
-                    sharpness: sharpness(slice.view()),
+                    sharpness: sharpness(slice.view(), contrast),
                 });
             }
             progress(total);
