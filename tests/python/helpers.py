@@ -94,8 +94,18 @@ def write_tiff_scan(folder, **options):
     return write_series(folder, "p_{}.tif", DATA, first=1, **options)
 
 
+def read_level(path, level):
+    import tensorstore
+
+    driver = "zarr3" if (path / "zarr.json").exists() else "zarr"
+    spec = {"driver": driver, "kvstore": {"driver": "file", "path": f"{path}/{level}"}}
+    return tensorstore.open(spec).result().read().result()
+
+
 def read_volume(path):
-    """The values of an output, as NumPy, tifffile and h5py read them."""
+    """The values of an output, as NumPy, tifffile, h5py and TensorStore read them."""
+    if path.suffix == ".zarr":
+        return read_level(path, 0)
     if path.is_dir():
         return np.stack([tifffile.imread(one) for one in sorted(path.glob("slice_*.tif"))])
     if path.suffix == ".h5":
@@ -106,6 +116,8 @@ def read_volume(path):
 
 def read_record(path):
     """The JSON record of a finished output. A folder of shards gives that of the first."""
+    if path.suffix == ".zarr":
+        return json.loads((path / "zarr.json").read_text())["attributes"]["sinoray"]
     if path.is_dir():
         return json.loads(min(path.glob("sinoray*.json")).read_text())
     if path.suffix == ".h5":

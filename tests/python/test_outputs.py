@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
 
 from helpers import CENTER, ROOT, answer, distance, run, write_exchange
 
@@ -72,13 +71,6 @@ def test_a_folder_is_numbered_by_detector_row_and_knows_its_scale(tmp_path):
     with tifffile.TiffFile(tmp_path / "x/slice_00012.tif") as file:
         assert file.pages[0].resolution[0] == pytest.approx(1e4 / 1.3) and file.pages[0].resolutionunit == 3
         assert json.loads(file.pages[0].description)["unit"] == "1/cm"
-
-
-def test_the_preview_is_the_middle_slice(tmp_path, recon, expected):
-    recon(write_exchange(tmp_path / "scan.h5"), "--preview", tmp_path / "middle.png")
-    low, high = np.percentile(expected[10], [0.5, 99.5], method="nearest")
-    shown = np.clip(255 * (expected[10] - low) / (high - low), 0, 255)
-    assert np.abs(np.asarray(Image.open(tmp_path / "middle.png")) - shown).max() < 1
 
 
 @pytest.mark.parametrize("name", OUTPUTS)

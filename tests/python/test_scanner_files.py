@@ -7,7 +7,7 @@ import numpy as np
 import olefile
 import pytest
 import tifffile
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import binary_fill_holes, gaussian_filter
 
 import sinoray
 from beams import SetUp, counts, grains, turn
@@ -261,7 +261,7 @@ def test_the_real_rock_is_round(real, tmp_path, backend):
     misses = {shift: np.std(first - np.roll(opposite[:, ::-1], shift, 1)) for shift in range(-12, 13)}
     assert abs(found["center"] - (399 + min(misses, key=misses.get)) / 2) < 0.5
     middle = gaussian_filter(np.load(tmp_path / "v.npy")[2], 4)
-    rows, columns = np.nonzero(middle > 0.5 * np.median(middle[170:230, 170:230]))
+    rows, columns = np.nonzero(binary_fill_holes(middle > 0.4 * np.median(middle[110:290, 110:290])))
     far = np.hypot(rows - rows.mean(), columns - columns.mean())
     assert np.quantile(far, 0.99) < 1.05 * np.sqrt(len(rows) / np.pi)
 
@@ -280,8 +280,10 @@ def test_the_nikon_view_gives_its_reference_section(real, tmp_path):
     theirs = tifffile.imread(folder / "recon_by_external_software.tif")[::-1].astype("f4")
     theirs = np.pad(theirs, ((0, 1), (0, 0)), "edge").reshape(500, 4, 100, 4).mean((1, 3))[25:-25]
     made = np.load(tmp_path / "v.npy")[25:-25, 0]
-    halfway = lambda section: (np.median(section[:, 20:40]) + np.median(section[:, -3:])) / 2  # noqa: E731
-    radii = [(section[:, 10:] > halfway(section)).sum(1) + 10 for section in (made, theirs)]
+    radii = []
+    for section in (made, theirs):
+        rod, air = np.median(section[:, 20:40]), np.median(section[:, -3:])
+        radii.append(10 + np.clip(2 * (section[:, 10:] - air) / (rod - air) - 0.5, 0, 1).sum(1))
     assert abs(4 * np.median(radii[0]) - 369) < 4
     assert np.abs(radii[0] - radii[1]).mean() < 0.5
     assert (

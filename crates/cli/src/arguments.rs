@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use sinoray::Result;
 use sinoray::files::{Call, Flag, Options, ValueKind};
 
@@ -22,7 +22,7 @@ fn argument(flag: &Flag) -> Arg {
         ValueKind::Switch => {
             argument.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
         }
-        ValueKind::Path => argument.value_name(flag.value_name),
+        ValueKind::Path => argument.value_name(flag.value_name).value_hint(ValueHint::AnyPath),
         // Numbers and ranges may begin with a minus sign.
         _ => argument.value_name(flag.value_name).allow_hyphen_values(true),
     }
@@ -30,14 +30,18 @@ fn argument(flag: &Flag) -> Arg {
 
 /// A command that reads a scan, with the options that the table gives it.
 pub fn scan_command(call: Call, about: &'static str) -> Command {
+    command_with(call.name(), about, |flag| flag.calls.contains(&call))
+}
+
+pub fn command_with(name: &'static str, about: &'static str, takes: impl Fn(&Flag) -> bool) -> Command {
     let input = Arg::new("input").value_name("INPUT").required(true).value_parser(value_parser!(PathBuf));
     let config = Arg::new("config").long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
-    Command::new(call.name())
+    Command::new(name)
         .about(about)
         .args_override_self(true)
-        .arg(input.help("An HDF5, TIFF or .npy file, a scanner's .xtekct, .log or .txrm, a folder of TIFF files, or a glob in quotes"))
-        .arg(config.help("The same options as TOML; flags win"))
-        .args(Options::flags().iter().filter(|flag| flag.calls.contains(&call)).map(argument))
+        .arg(input.help("An HDF5, TIFF, FITS, EDF, MRC or .npy file, a scanner's .xtekct, .log or .txrm, a folder of frames, or a glob in quotes"))
+        .arg(config.help("The same options as TOML, or a volume whose options to repeat; flags win"))
+        .args(Options::flags().iter().filter(|flag| takes(flag)).map(argument))
 }
 
 pub fn input(matches: &ArgMatches) -> &Path {

@@ -8,13 +8,13 @@ use sinoray::files::{Event, Note, Warning};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Writes a line, with any control characters from a file or its name made harmless.
+/// A line with any control characters from a file or its name made harmless.
+pub fn printable(line: &str) -> String {
+    line.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
+}
+
 pub fn say(line: &str) {
-    let printable: String = line
-        .chars()
-        .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
-        .collect();
-    let _ = writeln!(std::io::stderr(), "{printable}");
+    let _ = writeln!(std::io::stderr(), "{}", printable(line));
 }
 
 struct Stage {

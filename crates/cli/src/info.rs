@@ -3,13 +3,17 @@ use serde_json::json;
 use sinoray::Result;
 use sinoray::files::span;
 use sinoray::files::{
-    Adjustments, Beam, Call, Event, Flip, Length, Note, OpenScan, ReferenceFrames, Watcher,
+    Adjustments, Beam, Call, Description, Event, Flip, Length, Note, OpenScan, ReferenceFrames, Watcher,
+    stored_description,
 };
 
-use crate::{Answer, add_warnings, arguments};
+use crate::{Answer, add_warnings, arguments, volume_info};
 
 pub fn command() -> Command {
-    arguments::scan_command(Call::Info, "Say what is found in a scan, and what would be assumed")
+    arguments::scan_command(
+        Call::Info,
+        "Say what is found in a scan and what would be assumed, or describe a volume",
+    )
 }
 
 fn counted(frames: &ReferenceFrames) -> String {
@@ -48,12 +52,16 @@ fn applied(adjustments: &Adjustments) -> Vec<(&'static str, String)> {
 
 pub fn run(matches: &ArgMatches) -> Result<Answer> {
     let options = arguments::options(matches)?.for_call(Call::Info);
+    let input = arguments::input(matches);
+    // With a layout or a dataset, the user asks for it as a scan.
+    let is_volume = |record: &Description| {
+        record.layout().is_none() && options.layout.is_none() && options.dataset.is_none()
+    };
+    if let Some(record) = stored_description(input).filter(is_volume) {
+        return volume_info::describe(input, &record);
+    }
     let mut events = Vec::new();
-    let open = OpenScan::open(
-        arguments::input(matches),
-        &options,
-        &mut Watcher::new().on_event(|event| events.push(event)),
-    )?;
+    let open = OpenScan::open(input, &options, &mut Watcher::new().on_event(|event| events.push(event)))?;
     let scan = open.scan();
     let [rows, views, columns] = scan.sinograms().shape();
     let metadata = scan.metadata();
@@ -129,6 +137,7 @@ pub fn run(matches: &ArgMatches) -> Result<Answer> {
         }
     }
     let mut json = json!({
+        "kind": "scan",
         "format": scan.format(),
         "shape": [views, rows, columns],
         "views": views,

@@ -2,9 +2,12 @@
 
 mod allocator;
 mod arguments;
+mod batch;
 mod center;
 mod check;
+mod completions;
 mod console;
+mod correct;
 mod devices;
 mod info;
 mod merge;
@@ -12,6 +15,7 @@ mod phantom;
 mod project;
 mod recon;
 mod sweep;
+mod volume_info;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -41,14 +45,17 @@ fn command() -> Command {
         .about("Fast tomographic reconstruction for parallel, cone and inclined beams");
     let subcommands = [
         recon::command(),
+        batch::command(),
         info::command(),
         check::command(),
         center::command(),
         sweep::command(),
+        correct::command(),
         merge::command(),
         project::command(),
         phantom::command(),
         devices::command(),
+        completions::command(),
     ];
     let common = [
         arguments::switch("json", "Print the result as one JSON object"),
@@ -78,6 +85,8 @@ fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Answer> {
     let mut watcher = Watcher::new().cancel(catch_signals()?).on_event(|event| console.show(event));
     let mut answer = match name {
         "recon" => recon::run(matches, &mut watcher)?,
+        "batch" => batch::run(matches, &mut watcher)?,
+        "correct" => correct::run(matches, &mut watcher)?,
         "center" => center::run(matches, &mut watcher)?,
         "check" => check::run(matches, &mut watcher)?,
         "sweep" => sweep::run(matches, &mut watcher)?,
@@ -87,6 +96,7 @@ fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Answer> {
         // What they have to say is their whole answer.
         "info" => return Ok(info::run(matches)?),
         "devices" => return Ok(devices::run()),
+        "completions" => return Ok(completions::run(matches)),
         other => unreachable!("clap knows no command {other}"),
     };
     drop(watcher);
@@ -112,9 +122,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Some((name, matches)) = matches.subcommand() else { return WRONG_USAGE };
     let (status, message) = match dispatch(name, matches) {
         Ok(answer) => {
+            let has_failed_scans = answer.json["failed"].as_u64().is_some_and(|count| count > 0);
             let result = if matches.get_flag("json") { answer.json.to_string() } else { answer.text };
             return match writeln!(std::io::stdout(), "{}", result.trim_end()) {
                 Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => FAILED,
+                _ if has_failed_scans => FAILED,
                 _ => 0,
             };
         }

@@ -21,7 +21,7 @@ pub fn command() -> Command {
         .mut_arg("lamino", |lamino| lamino.value_name("DEG"))
         .mut_arg("dataset", |dataset| dataset.help("The HDF5 dataset, where there are several"))
         .mut_arg("gpus", |gpus| gpus.help("The GPUs to use (0)"))
-        .mut_arg("output", |output| output.help("x.npy, x.tif, x.h5 (Data Exchange, with the angles), or a folder x/"))
+        .mut_arg("output", |output| output.help("x.npy, x.tif, x.h5 (Data Exchange, with the angles), x.zarr, or a folder x/"))
 }
 
 pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {

@@ -14,7 +14,8 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let options = arguments::options(matches)?;
     let summary = reconstruct(arguments::input(matches), &options, watcher)?;
     let Summary { center, shape: [slices, rows, columns], unit, backend, kernel, .. } = summary;
-    let output = options.output.expect("a run without an output is refused");
+    let output = options.output.or(options.preview).expect("a run without either is refused");
+    let times = options.series.map_or(String::new(), |_| format!("{} volumes of ", summary.volumes));
     let seconds = summary.elapsed.as_secs_f64();
     let stages =
         summary.report.stages.named().map(|(name, time)| (name.to_owned(), json!(time.as_secs_f64())));
@@ -22,7 +23,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
     let shard = summary.shard.map(|[index, count]| format!(", shard {index}/{count}")).unwrap_or_default();
     let convergence = summary.report.convergence.as_ref();
     let text = format!(
-        "{}{shard}: {slices} × {rows} × {columns} in {unit}{window}, center {center}, {kernel} kernel on {backend}, {seconds:.2} s{}",
+        "{}{shard}: {times}{slices} × {rows} × {columns} in {unit}{window}, center {center}, {kernel} kernel on {backend}, {seconds:.2} s{}",
         output.display(),
         convergence.map(course).unwrap_or_default()
     );
@@ -31,6 +32,7 @@ pub fn run(matches: &ArgMatches, watcher: &mut Watcher<'_>) -> Result<Answer> {
         "center": center,
         "tilt_degrees": summary.tilt_degrees,
         "shape": summary.shape,
+        "volumes": summary.volumes,
         "shard": summary.shard,
         "unit": unit.name(),
         "voxel_size_cm": summary.voxel_size_cm,

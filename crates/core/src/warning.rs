@@ -107,13 +107,18 @@ named_enum! {
         WrongLamino = "wrong-lamino",
         /// Views that were given one by one are far from a circular scan.
         NotCircular = "not-circular",
+        /// Several turns are averaged into one volume.
+        SeveralTurns = "several-turns",
     }
 }
 
 impl WarningCode {
     /// Whether a strict run fails on it. The others leave the values as they were asked for.
     pub fn bears_on_values(self) -> bool {
-        !matches!(self, Self::PreviewSkipped | Self::OutsideWindow | Self::GradientDropped)
+        !matches!(
+            self,
+            Self::PreviewSkipped | Self::OutsideWindow | Self::GradientDropped | Self::SeveralTurns
+        )
     }
 }
 

@@ -95,7 +95,7 @@ fn tiff() {
     let pages = Pages {
         shape: [2, 3, 5],
         sample_type: SampleType::F32,
-        description: "ImageJ=1\nimages=2\n",
+        descriptions: &["ImageJ=1\nimages=2\n".into()],
         pixel_size_cm: None,
     };
     for big in [false, true] {
@@ -110,6 +110,55 @@ fn tiff() {
         seeds.push(file.into_inner());
     }
     fuzz("x.tif", &seeds, NEAR_THE_ENDS, reads_whole);
+}
+
+#[test]
+fn edf() {
+    let frame = |keys: &str| {
+        [
+            format!("{{\nByteOrder = LowByteFirst ;\nDim_1 = 5 ;\nDim_2 = 3 ;\n{keys}}}\n").into_bytes(),
+            vec![7; 30],
+        ]
+        .concat()
+    };
+    let one = frame("DataType = UnsignedShort ;\nSize = 30 ;\nmotor_mne = sx srot ;\nmotor_pos = 1 2.5 ;\n");
+    fuzz(
+        "x.edf",
+        &[one.repeat(2), one, frame("datatype = SignedByte ;\nDim_3 = 2 ;\n")],
+        ANYWHERE,
+        reads_whole,
+    );
+}
+
+#[test]
+fn fits() {
+    let unit = |cards: &[&str]| {
+        format!("{:2880}", cards.iter().map(|card| format!("{card:80}")).collect::<String>()).into_bytes()
+    };
+    let image = ["BITPIX  = 16", "NAXIS   = 2", "NAXIS1  = 5", "NAXIS2  = 3", "BZERO   = 32768", "END"];
+    let primary = [unit(&[&["SIMPLE  = T"], &image[..]].concat()), vec![7; 30]].concat();
+    fuzz("x.fits", &[primary], 600, reads_whole);
+}
+
+#[test]
+fn mrc() {
+    let mut header = mrc::Header::new();
+    [header.nx, header.ny, header.nz, header.mode] = [5, 3, 2, 6];
+    let mut bytes = [0; 1024];
+    header.encode_to_bytes(&mut bytes);
+    fuzz("x.mrc", &[[&bytes[..], &[7; 60]].concat()], 220, reads_whole);
+}
+
+#[test]
+fn esrf_settings() {
+    let seed = "TOMO_N= 2\nScanRange= 180\nDARK_N= 3\nPixelSize= 0.7\nEnergy= 19\n".into();
+    fuzz("x.info", &[seed], ANYWHERE, |path| {
+        for name in ["x0000.edf", "x0001.edf", "x0002.edf", "refHST0000.edf", "darkend0000.edf"] {
+            let frame = "{\nByteOrder=LowByteFirst;DataType=Unsigned8;Dim_1=2;Dim_2=2;}\nabcd";
+            std::fs::write(path.with_file_name(name), frame).unwrap();
+        }
+        Scan::open(path, &ScanOptions::default()).is_ok()
+    });
 }
 
 /// A panic within `rust-hdf5` counts as a refusal here, as it does for a user.

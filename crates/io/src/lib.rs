@@ -1,6 +1,6 @@
 //! Scans in, volumes out. `docs/formats.md` describes what is recognised and what is written.
 //!
-//! A [`Scan`] is whatever an instrument saved: HDF5, TIFF or `.npy`, with its flats, darks and
+//! A [`Scan`] is whatever an instrument saved: HDF5, TIFF, FITS, EDF, MRC or `.npy`, with its flats, darks and
 //! angles. A [`Destination`] becomes a [`VolumeWriter`], whose output appears under its name only
 //! when it is complete, and which can be resumed until then. `sinoray::files` joins the two.
 //!
@@ -29,7 +29,7 @@ pub mod text;
 mod volume;
 
 pub use output::Format;
-pub use record::{Description, Part};
+pub use record::{Compression, Description, Part, Storage, ZarrVersion};
 pub use scan::{
     Beam, Flip, Length, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Sinograms, StoredVolume, Values,
 };
@@ -41,8 +41,8 @@ pub use {
     digest::Digest,
     disk::already_exists,
     output::RawScan,
-    picture::{display_window, percentiles, png_bytes, shrunk, write_contact_sheet, write_preview},
+    picture::{Planes, display_window, percentiles, png_bytes, shrunk, write_contact_sheet, write_preview},
     scan::{Adjustments, StoredViews, angles_from_range, read_angles, span},
     text::units,
-    volume::{SideFile, check_not_an_input},
+    volume::{SideFile, check_not_an_input, stored_description},
 };

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use ndarray::Array3;
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use sinoray::files::{self, Call, OpenScan, ReferenceFrames, Scan};
+use pyo3::types::{PyDict, PyTuple};
+use sinoray::files::{self, BatchOptions, BatchScan, Call, OpenScan, ReferenceFrames, Scan, Summary};
 use sinoray::{Cancel, Error, Layout, Result, Sample};
 use sinoray_core::{memory, with_sample_type};
 
@@ -25,7 +25,46 @@ pub fn reconstruct(
     listener: Listener,
 ) -> PyResult<Bound<'_, PyDict>> {
     let summary = watch(py, None, &listener, |watcher, _| files::reconstruct(&input, &options.0, watcher))?;
+    summary_fields(py, &summary)
+}
+
+/// Gives the fields of each scan, and the paths of the table and the page.
+#[pyfunction]
+pub fn batch<'py>(
+    py: Python<'py>,
+    inputs: Vec<PathBuf>,
+    options: PyOptions,
+    given: (bool, Option<PathBuf>, Option<PathBuf>),
+    listener: Listener,
+) -> PyResult<(Vec<Bound<'py, PyDict>>, PathBuf, PathBuf)> {
+    let mut settings = BatchOptions::default();
+    (settings.shared_window, settings.table, settings.report) = given;
+    let done =
+        watch(py, None, &listener, |watcher, _| files::batch(&inputs, &options.0, &settings, watcher))?;
+    let fields_of = |scan: &BatchScan| {
+        let fields = PyDict::new(py);
+        fields.set_item("name", &scan.name)?;
+        fields.set_item("input", &scan.input)?;
+        fields.set_item("output", &scan.output)?;
+        fields.set_item("status", scan.status())?;
+        fields.set_item(
+            "summary",
+            scan.outcome.as_ref().ok().map(|summary| summary_fields(py, summary)).transpose()?,
+        )?;
+        fields.set_item("error", scan.outcome.as_ref().err())?;
+        fields.set_item(
+            "warning_codes",
+            PyTuple::new(py, scan.warnings.iter().map(|warning| warning.code.name()))?,
+        )?;
+        fields.set_item("stands_out", PyTuple::new(py, &scan.stands_out)?)?;
+        Ok(fields)
+    };
+    Ok((done.scans.iter().map(fields_of).collect::<PyResult<_>>()?, done.table, done.report))
+}
+
+fn summary_fields<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Bound<'py, PyDict>> {
     let fields = PyDict::new(py);
+    fields.set_item("volumes", summary.volumes)?;
     fields.set_item("center", summary.center)?;
     fields.set_item("shape", <(_, _, _)>::from(summary.shape))?;
     fields.set_item("unit", summary.unit.name())?;
@@ -40,7 +79,7 @@ pub fn reconstruct(
     fields.set_item("resumed", summary.resumed)?;
     fields.set_item("tilt_degrees", summary.tilt_degrees)?;
     if let Some(convergence) = &summary.report.convergence {
-        fields.set_item("residuals", pyo3::types::PyTuple::new(py, convergence.residuals())?)?;
+        fields.set_item("residuals", PyTuple::new(py, convergence.residuals())?)?;
         fields.set_item("last_change", convergence.last_change())?;
         fields.set_item("weight", convergence.weight())?;
     }

@@ -30,7 +30,7 @@ mod _native {
     #[pymodule_export]
     use crate::doctor::{Noise, check, noise, noise_of_file, settle, settle_file, sweep, sweep_values};
     #[pymodule_export]
-    use crate::files::{find_center_of_file, merge, read_scan, reconstruct};
+    use crate::files::{batch, find_center_of_file, merge, read_scan, reconstruct};
     #[pymodule_export]
     use crate::fourier::{Nufft, Projector};
     #[pymodule_export]

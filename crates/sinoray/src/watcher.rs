@@ -19,7 +19,7 @@ pub enum Event {
     /// A stage has come further.
     #[non_exhaustive]
     Progress {
-        /// `unpacking`, `reconstructing`, `projecting`, `sweeping`, `merging` or `simulating`.
+        /// `unpacking`, `reconstructing`, `projecting`, `sweeping`, `correcting`, `measuring`, `compressing`, `merging` or `simulating`.
         stage: &'static str,
         /// What is counted, in the plural.
         unit: &'static str,
@@ -81,7 +81,7 @@ impl<'a> Watcher<'a> {
         Self { spelling, ..self }
     }
 
-    fn emit(&mut self, event: Event) {
+    pub(crate) fn emit(&mut self, event: Event) {
         if let Some(callback) = &mut self.on_event {
             callback(event);
         }

@@ -49,8 +49,11 @@ fn a_ball_reads_its_density(backend: Backend) -> Result<()> {
 }
 
 fn projection_agrees_with_exact_balls(backend: Backend) -> Result<()> {
-    let balls =
-        Balls::from_iter([Ball::new(1.0, [3.0, -5.0, 2.0], 18.0), Ball::new(2.0, [-9.0, 7.0, -6.0], 8.0)]);
+    // Voxels would make steps of a single surface, so the density rises in thin shells.
+    let shells = |middle, radius: f64| {
+        (1..=40).map(move |shell| Ball::new(0.1, middle, radius * f64::from(shell) / 40.0))
+    };
+    let balls = Balls::from_iter(shells([3.0, -5.0, 2.0], 18.0).chain(shells([-9.0, 7.0, -6.0], 10.0)));
     for (geometry, _) in both_beams(7)? {
         let volume = Array3::from_shape_fn(geometry.volume_shape(), |voxel| {
             let middle = geometry.position(voxel.into());
@@ -64,8 +67,7 @@ fn projection_agrees_with_exact_balls(backend: Backend) -> Result<()> {
             scan.view_mut(),
             Job::new(),
         )?;
-        // Voxels make steps of the balls' surfaces.
-        ensure_within!(distance(scan.view(), balls.scan(&geometry).view()), 0.025, "the views");
+        ensure_within!(distance(scan.view(), balls.scan(&geometry).view()), 0.01, "the views");
     }
     Ok(())
 }

@@ -25,15 +25,18 @@ pub(crate) trait FrameFormat: Debug + Sync {
 
     /// Reads the headers of one file.
     fn open(&self, path: &Path) -> Result<FrameFile>;
-
-    /// Itself, if cameras save scans in this format as a folder of numbered files.
-    fn as_series(&self) -> Option<&'static dyn SeriesFormat>;
 }
 
-/// A format of which many files make one stack.
-pub(crate) trait SeriesFormat: FrameFormat {
-    /// Reads the headers of files whose frames follow one another.
-    fn open_series(&self, paths: &[PathBuf]) -> Result<Arc<dyn Frames>>;
+/// A format in which cameras save a scan as a folder of numbered files.
+pub(crate) trait SeriesFormat: Debug + Sync {
+    /// What messages call it.
+    fn name(&self) -> &'static str;
+
+    /// Its extensions, with the usual ones first.
+    fn extensions(&self) -> &'static [&'static str];
+
+    /// Reads the headers of files whose frames follow one another. Only HDF5 has a `dataset`.
+    fn open_series(&self, paths: &[PathBuf], dataset: Option<&str>) -> Result<Arc<dyn Frames>>;
 }
 
 /// One open file of a [`FrameFormat`].
@@ -45,6 +48,26 @@ pub(crate) struct FrameFile {
     pub dimensions: usize,
     /// What a stack in this format usually is; `None` if there is no custom.
     pub layout: Option<Layout>,
+    pub pixel_size_cm: Option<f64>,
+    /// The extensions of the file that may lie beside it with its angles in degrees.
+    pub angle_extensions: &'static [&'static str],
+}
+
+impl FrameFile {
+    pub fn new(
+        summary: &'static str,
+        frames: Arc<dyn Frames>,
+        dimensions: usize,
+        layout: Option<Layout>,
+    ) -> Self {
+        Self { summary, frames, dimensions, layout, pixel_size_cm: None, angle_extensions: &[] }
+    }
+
+    /// One frame is a sinogram, and several may be anything.
+    pub fn of_pages(summary: &'static str, frames: Arc<dyn Frames>) -> Self {
+        let dimensions = if frames.shape()[0] == 1 { 2 } else { 3 };
+        Self::new(summary, frames, dimensions, None)
+    }
 }
 
 pub(crate) trait Frames: Send + Sync {
@@ -67,6 +90,11 @@ pub(crate) trait Frames: Send + Sync {
     /// Whether a sample has the value that is read where nothing was written.
     fn is_fill(&self, sample: &[u8]) -> bool {
         sample.iter().all(|&byte| byte == 0)
+    }
+
+    /// The stage's angle in degrees, if the frame's own header states it.
+    fn degrees(&self, _frame: usize) -> Option<f64> {
+        None
     }
 
     /// Cuts frames into the smallest blocks that can be read without decoding anything twice.

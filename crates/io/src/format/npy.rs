@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ndarray_npy::npy::header::Header;
 use sinoray_core::{Error, Layout, Result, SampleType, memory};
 
-use super::frames::{FrameFile, FrameFormat, Frames, SeriesFormat, checked_shape, has_signature};
+use super::frames::{FrameFile, FrameFormat, Frames, checked_shape, has_signature};
 use super::samples::{NumberKind, to_native_order};
 use crate::disk::{open_file, truncated};
 use crate::text::excerpt;
@@ -40,16 +40,8 @@ impl FrameFormat for NpyFrames {
 
     fn open(&self, path: &Path) -> Result<FrameFile> {
         let array = NpyArray::open(path)?;
-        Ok(FrameFile {
-            summary: "NumPy array",
-            dimensions: array.dimensions,
-            frames: Arc::new(array),
-            layout: Some(Layout::Sinograms),
-        })
-    }
-
-    fn as_series(&self) -> Option<&'static dyn SeriesFormat> {
-        None
+        let dimensions = array.dimensions;
+        Ok(FrameFile::new("NumPy array", Arc::new(array), dimensions, Some(Layout::Sinograms)))
     }
 }
 

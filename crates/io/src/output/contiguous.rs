@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Result};
 
-use super::driver::{Loss, ReadRows, Store};
+use super::driver::{Loss, Pace, ReadRows, Store};
 use super::tmpfs::TmpfsWriter;
 use super::work_paths::WorkPaths;
 use crate::disk::{copy_permissions, file_length, make_writable, remove_if_there, rename};
 use crate::record::Description;
 
 pub(super) struct ContiguousFile {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
     /// The offset of the first value.
     start: u64,
@@ -42,6 +42,10 @@ impl ContiguousFile {
         self.start + (slice * self.slice_bytes + row * self.row_bytes) as u64
     }
 
+    pub fn read_at(&self, into: &mut [u8], offset: u64) -> Result<()> {
+        self.file.read_exact_at(into, offset).map_err(|error| Error::io(&self.path, error))
+    }
+
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.file.write_all_at(bytes, offset).map_err(|error| Error::io(&self.path, error))
     }
@@ -53,7 +57,7 @@ impl ContiguousFile {
 
 impl ReadRows for ContiguousFile {
     fn read(&self, slice: usize, row: usize, into: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(into, self.offset(slice, row)).map_err(|error| Error::io(&self.path, error))
+        self.read_at(into, self.offset(slice, row))
     }
 }
 
@@ -68,6 +72,11 @@ pub(super) trait Envelope: Send + Sync {
     /// Writes the rest, once all the values are there.
     fn complete(&self, file: &ContiguousFile, description: &Description) -> Result<()>;
 
+    /// See [`Store::pack`].
+    fn pack(&self, _file: &ContiguousFile, _description: &Description, _pace: Pace<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives the complete file the target's name, together with anything that goes beside it.
     fn move_into_place(&self, partial: &Path, target: &Path, _description: &Description) -> Result<()> {
         rename(partial, target)
@@ -79,6 +88,7 @@ struct ContiguousStore {
     partial: ContiguousFile,
     tmpfs: Option<TmpfsWriter>,
     target: PathBuf,
+    description: Description,
 }
 
 /// Starts the partial file afresh, or with `done` slices opens the one that is there.
@@ -109,7 +119,13 @@ pub(super) fn open(
         return Err(Error::file(path, cause));
     }
     let tmpfs = TmpfsWriter::new(&partial.file, start + description.bytes());
-    Ok(Box::new(ContiguousStore { envelope, partial, tmpfs, target: paths.target.clone() }))
+    Ok(Box::new(ContiguousStore {
+        envelope,
+        partial,
+        tmpfs,
+        target: paths.target.clone(),
+        description: description.clone(),
+    }))
 }
 
 /// A loss, if the file is too short for values that begin at `start`.
@@ -141,6 +157,10 @@ impl Store for ContiguousStore {
 
     fn flush(&self) -> Result<()> {
         self.partial.sync()
+    }
+
+    fn pack(&self, pace: Pace<'_>) -> Result<()> {
+        self.envelope.pack(&self.partial, &self.description, pace)
     }
 
     fn publish(&self, description: &Description) -> Result<()> {

@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use sinoray_core::Result;
+use sinoray_core::{Error, Result};
 
 use super::raw_scan::WriteRawScan;
 use super::shards::Sharding;
 use super::work_paths::WorkPaths;
-use crate::record::{Description, Part};
+use crate::record::{Description, Part, Storage, ZarrVersion};
 
 /// One format of volumes. Where a method takes a `part`, that is `Some` only for a shard that is
 /// [written in place](Sharding::InPlace). Any other shard is a volume of its own.
@@ -21,6 +21,29 @@ pub(crate) trait VolumeFormat: Sync {
 
     /// Where its shards go, and how they are joined.
     fn sharding(&self) -> Sharding;
+
+    /// Refuses chunks, compression or a version that it does not have.
+    fn check_storage(&self, storage: Storage) -> Result<()> {
+        check_no_zarr_version(storage)?;
+        let option = if storage.is_compressed() { "compress" } else { "chunks" };
+        if storage.asks_for_chunks() {
+            return Err(Error::usage(
+                option,
+                "it applies only to HDF5 and Zarr; end `output` in .h5 or .zarr",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether it can hold a [time series](Description::in_time).
+    fn has_time_axis(&self) -> bool {
+        false
+    }
+
+    /// What to say if the usual viewers cannot open such a volume.
+    fn advice_on_viewers(&self, _description: &Description) -> Option<&'static str> {
+        None
+    }
 
     /// Starts the partial output afresh if `done` is 0. Otherwise it opens the one that is there,
     /// and fails unless that has its first `done` slices.
@@ -75,6 +98,16 @@ pub(crate) trait VolumeFormat: Sync {
     }
 }
 
+pub(super) fn check_no_zarr_version(storage: Storage) -> Result<()> {
+    if storage.zarr_version != ZarrVersion::default() {
+        return Err(Error::usage("zarr_version", "it applies only to Zarr; end `output` in .zarr"));
+    }
+    Ok(())
+}
+
+/// Hears how many of how many pieces are done, and stops the work with an error.
+pub(crate) type Pace<'a> = &'a mut dyn FnMut(usize, usize) -> Result<()>;
+
 /// What is missing from a finished output.
 pub(crate) enum Loss {
     /// The file of this name in a folder is absent or too short.
@@ -99,6 +132,11 @@ pub(crate) trait Store: ReadRows + Send + Sync {
 
     /// Waits until what has been written would survive a power cut.
     fn flush(&self) -> Result<()>;
+
+    /// Puts all the values in their final form, if they were written in another.
+    fn pack(&self, _pace: Pace<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Completes it with its record, and gives it the target's name.
     fn publish(&self, description: &Description) -> Result<()>;

@@ -7,13 +7,16 @@ mod contiguous;
 mod driver;
 mod folder;
 mod hdf5;
+mod imagej;
 mod npy;
+mod ome_tiff;
 mod raw_scan;
 mod shards;
 mod tiff;
 #[cfg_attr(not(target_os = "linux"), path = "tmpfs/absent.rs")]
 mod tmpfs;
 mod work_paths;
+mod zarr;
 
 use std::path::Path;
 
@@ -31,12 +34,14 @@ named_enum! {
     pub enum Format as "the output format" {
         /// `.npy`, with its metadata in `.npy.json`.
         Npy = "npy",
-        /// `.tif` or `.tiff`: one page a slice, and BigTIFF past 4 GiB.
+        /// `.tif` or `.tiff`: one page a slice, and BigTIFF past 4 GiB. `.ome.tif` is OME-TIFF.
         Tiff = "tiff",
         /// `.h5`, `.hdf5`, `.nx` or `.nxs`: NeXus, with the volume at `/entry/reconstruction/data`.
         Hdf5 = "hdf5",
         /// A path that ends in `/`, is a folder or has no extension: one TIFF file a slice.
         Folder = "folder",
+        /// `.zarr`: OME-Zarr, with a pyramid.
+        Zarr = "zarr",
     }
 }
 
@@ -47,6 +52,7 @@ impl Format {
             Self::Tiff => &tiff::TiffVolume,
             Self::Hdf5 => &hdf5::Hdf5Volume,
             Self::Folder => &folder::FolderVolume,
+            Self::Zarr => &zarr::ZarrVolume,
         }
     }
 
@@ -56,7 +62,8 @@ impl Format {
         if text.is_empty() || text == b"-" {
             return Err(Error::usage("output", "it must name a file or a folder"));
         }
-        if text.ends_with(b"/") {
+        // A folder of slices may have any name.
+        if text.ends_with(b"/") || (has_extension(path, &["zarr"]) && folder::has_manifest(path)) {
             return Ok(Self::Folder);
         }
         if let Some(&format) =
@@ -71,6 +78,16 @@ impl Format {
             Self::ALL.iter().filter_map(|format| format.driver().extensions().first()).collect();
         let listed: String = usual.iter().map(|extension| format!(".{extension}, ")).collect();
         Err(Error::usage("output", format!("{} must end in {listed}or / for a folder", path.display())))
+    }
+
+    /// The format of a volume that exists. A shell puts a slash after any folder.
+    pub(crate) fn of_existing(path: &Path) -> Result<Self> {
+        if crate::format::zarr::recognises(path) { Ok(Self::Zarr) } else { Self::of(path) }
+    }
+
+    /// Whether it can hold a [time series](crate::Description::in_time).
+    pub fn has_time_axis(self) -> bool {
+        self.driver().has_time_axis()
     }
 
     /// Whether a [`RawScan`], with its flats, darks and angles, can be written in this format.

@@ -8,6 +8,7 @@ use super::contiguous::{self, ContiguousFile, Envelope};
 use super::driver::{Loss, Store, VolumeFormat};
 use super::shards::Sharding;
 use super::work_paths::WorkPaths;
+use super::{imagej, ome_tiff};
 use crate::disk::name_is_taken;
 use crate::format::tiff;
 use crate::format::tiff::write::{DATA_START, Pages};
@@ -29,7 +30,11 @@ impl VolumeFormat for TiffVolume {
     }
 
     fn open(&self, paths: &WorkPaths, description: &Description, done: usize) -> Result<Box<dyn Store>> {
-        contiguous::open(&Self, paths, description, done)
+        if !ome_tiff::is_asked_for(&paths.target) {
+            return contiguous::open(&TiffEnvelope { is_ome: false }, paths, description, done);
+        }
+        ome_tiff::pixel_type(description)?;
+        contiguous::open(&TiffEnvelope { is_ome: true }, paths, description, done)
     }
 
     fn is_occupied(&self, target: &Path, _: Option<Part>) -> bool {
@@ -37,7 +42,8 @@ impl VolumeFormat for TiffVolume {
     }
 
     fn stored_json(&self, target: &Path, _: Option<Part>) -> Option<String> {
-        tiff::image_description(target)
+        let text = tiff::image_description(target)?;
+        Some(ome_tiff::record(&text).unwrap_or(&text).into())
     }
 
     fn find_loss(&self, target: &Path, description: &Description) -> Option<Loss> {
@@ -47,9 +53,22 @@ impl VolumeFormat for TiffVolume {
     fn discard(&self, partial: &Path) {
         contiguous::discard(partial);
     }
+
+    fn advice_on_viewers(&self, description: &Description) -> Option<&'static str> {
+        imagej::advice(description, pages(description, &[description.to_json()]).is_big())
+    }
 }
 
-impl Envelope for TiffVolume {
+fn pages<'a>(description: &Description, descriptions: &'a [String]) -> Pages<'a> {
+    let Description { shape, sample_type, voxel_size_cm, .. } = *description;
+    Pages { shape, sample_type, descriptions, pixel_size_cm: voxel_size_cm }
+}
+
+struct TiffEnvelope {
+    is_ome: bool,
+}
+
+impl Envelope for TiffEnvelope {
     fn begin(&self, _: &Path, _: &Description) -> Result<u64> {
         Ok(DATA_START)
     }
@@ -60,13 +79,10 @@ impl Envelope for TiffVolume {
 
     /// The header comes last, so that no program takes an unfinished file for a volume.
     fn complete(&self, file: &ContiguousFile, description: &Description) -> Result<()> {
-        let json = description.to_json();
-        let pages = Pages {
-            shape: description.shape,
-            sample_type: description.sample_type,
-            description: &json,
-            pixel_size_cm: description.voxel_size_cm,
-        };
+        let mut descriptions =
+            vec![if self.is_ome { ome_tiff::xml(description)? } else { description.to_json() }];
+        descriptions.extend(imagej::calibration(description, description.shape[0]));
+        let pages = pages(description, &descriptions);
         file.write_at(&pages.directories(pages.is_big()), pages.directories_start())?;
         file.write_at(&pages.header(pages.is_big()), 0)
     }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::driver::VolumeFormat;
 use crate::disk::beside;
 use crate::record::Part;
 
@@ -22,11 +23,13 @@ pub(crate) struct WorkPaths {
 
 impl WorkPaths {
     /// `part` is given for a shard that is written within the target.
-    pub fn new(target: &Path, part: Option<Part>) -> Self {
+    pub fn new(target: &Path, driver: &dyn VolumeFormat, part: Option<Part>) -> Self {
         // `.` and `..` have no name that a file beside them could take.
         let has_name = target.file_name().is_some();
         // A run that began before the folder existed goes on beside it.
-        let is_beside = part.is_none() && has_name && (!target.is_dir() || beside(target, "resume").exists());
+        let is_shared =
+            driver.sharding().is_in_place() && target.is_dir() && !beside(target, "resume").exists();
+        let is_beside = part.is_none() && has_name && !is_shared;
         let path =
             |extension| if is_beside { beside(target, extension) } else { inside(target, part, extension) };
         Self { target: target.into(), partial: path("partial"), resume: path("resume") }

@@ -2,18 +2,12 @@
 
 use std::path::Path;
 
-use font8x8::legacy::BASIC_LEGACY;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ndarray::{Array2, ArrayView2, s};
 use sinoray_core::{Error, Result};
 
+use super::letters::{LABEL_HEIGHT, draw_label, label_width};
 use super::preview::{display_window, grey_levels, write_png};
 
-/// The side of a letter in dots, and of a dot in pixels.
-const LETTER: usize = 8;
-const DOT: usize = 2;
-const LABEL_HEIGHT: usize = (LETTER + 4) * DOT;
-/// A longer label keeps its end.
-const MAX_LETTERS: usize = 32;
 /// The pixels between two slices.
 const GAP: usize = 4;
 
@@ -36,8 +30,7 @@ pub fn write_contact_sheet(path: &Path, slices: &[Array2<f32>], labels: &[String
     let mut cell_width = 0;
     let mut cell_height = 0;
     for (slice, label) in slices.iter().zip(labels) {
-        let label_width = (LETTER * label.chars().count().min(MAX_LETTERS) + 1) * DOT;
-        cell_width = cell_width.max(slice.ncols().max(label_width) + GAP);
+        cell_width = cell_width.max(slice.ncols().max(label_width(label)) + GAP);
         cell_height = cell_height.max(slice.nrows() + LABEL_HEIGHT + GAP);
     }
     let across = (slices.len() as f64).sqrt().ceil() as usize;
@@ -54,19 +47,4 @@ pub fn write_contact_sheet(path: &Path, slices: &[Array2<f32>], labels: &[String
         draw_label(cell, label);
     }
     write_png(path, &sheet)
-}
-
-fn draw_label(mut cell: ArrayViewMut2<'_, u8>, label: &str) {
-    let letters = label.chars().skip(label.chars().count().saturating_sub(MAX_LETTERS));
-    for (place, letter) in letters.enumerate() {
-        let glyph = BASIC_LEGACY.get(letter as usize).unwrap_or(&BASIC_LEGACY[usize::from(b'?')]);
-        // Each row of dots is a byte, whose lowest bit is at the left.
-        for (row, dots) in glyph.iter().enumerate() {
-            for column in (0..LETTER).filter(|column| (dots >> column) & 1 == 1) {
-                let top = (2 + row) * DOT;
-                let left = (1 + LETTER * place + column) * DOT;
-                cell.slice_mut(s![top..top + DOT, left..left + DOT]).fill(255);
-            }
-        }
-    }
 }

@@ -69,7 +69,7 @@ impl Description {
     /// A parameter's value, or what its absence means.
     fn parameter(&self, name: &str) -> Value {
         match self.parameters.get(name) {
-            Some(Value::Null) | None if name == RINGS && !self.is_of_sinograms() => "none".into(),
+            Some(Value::Null) | None if name == RINGS && self.layout().is_none() => "none".into(),
             Some(value) => value.clone(),
             None => Value::Null,
         }

@@ -6,10 +6,11 @@ use std::num::NonZeroUsize;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sinoray_core::limits::{MAX_SLICES, MAX_VIEWS, check_count};
-use sinoray_core::{Error, Result, SampleType, Unit};
+use sinoray_core::{Error, Layout, Result, SampleType, Unit};
 
 use super::json::escape_non_ascii;
 use super::part::{Membership, Part};
+use super::storage::Storage;
 
 /// The version of the JSON that outputs and resume records hold.
 const FORMAT_VERSION: u32 = 1;
@@ -53,6 +54,14 @@ pub struct Description {
     /// How many files beside the output hold its values, if it does not hold them itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) part_files: Option<NonZeroUsize>,
+    #[serde(default, skip_serializing_if = "Storage::is_default")]
+    pub(crate) storage: Storage,
+    /// For a time series in one array, how many volumes follow each other among the slices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) time_points: Option<NonZeroUsize>,
+    /// Whether line integrals are stored as projections, and not as sinograms.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) by_view: bool,
     /// For sinograms, the angles in radians, which an HDF5 file stores beside them.
     #[serde(skip)]
     pub(crate) angles: Option<Vec<f64>>,
@@ -77,6 +86,9 @@ impl Description {
             run: BTreeMap::new(),
             shard: None,
             part_files: None,
+            storage: Storage::default(),
+            time_points: None,
+            by_view: false,
             angles: None,
         }
     }
@@ -88,6 +100,60 @@ impl Description {
             angles: Some(angles.into()),
             ..Self::new([slices, angles.len(), columns])
         }
+    }
+
+    /// The same as projections.
+    pub fn of_projections(rows: usize, angles: &[f64], columns: usize) -> Self {
+        let mut description = Self::of_sinograms(rows, angles, columns);
+        description.shape.swap(0, 1);
+        description.detector_rows = (0..angles.len()).collect();
+        description.by_view = true;
+        description
+    }
+
+    /// So many volumes like this one, one after another. Only OME-Zarr holds them.
+    #[must_use]
+    pub fn in_time(mut self, time_points: NonZeroUsize) -> Self {
+        self.shape[0] = self.shape[0].saturating_mul(time_points.get());
+        // A count beyond the limit is refused when the volume is opened.
+        self.detector_rows =
+            self.detector_rows.iter().copied().cycle().take(self.shape[0].min(MAX_SLICES)).collect();
+        self.time_points = Some(time_points);
+        self
+    }
+
+    /// How many volumes it holds, if it has a time axis.
+    pub fn time_points(&self) -> Option<usize> {
+        self.time_points.map(usize::from)
+    }
+
+    /// The slices, rows and columns of one of those, or of the only one.
+    pub fn volume_shape(&self) -> [usize; 3] {
+        [self.shape[0] / self.time_points().unwrap_or(1), self.shape[1], self.shape[2]]
+    }
+
+    /// How the values are laid out.
+    pub fn storage(&self) -> Storage {
+        self.storage
+    }
+
+    /// The distance between slices, in voxels. It is more than 1 if rows were passed over.
+    pub fn slice_spacing(&self) -> f64 {
+        let rows = self.shard.as_ref().map_or(&self.detector_rows, |shard| &shard.volume_rows);
+        match rows[..] {
+            [first, second, ..] if first != second && !self.by_view => {
+                first.abs_diff(second) as f64 / self.rows_a_slice as f64
+            }
+            _ => 1.0,
+        }
+    }
+
+    /// The voxel's size along the slices, rows and columns, if it is known.
+    pub fn voxel_micrometres(&self) -> Option<[f64; 3]> {
+        let side = self.voxel_size_cm? * 1e4;
+        // The change of unit must not turn 2 into 2.0000000000000004.
+        let rounded = |size: f64| format!("{size:.11e}").parse().unwrap_or(size);
+        Some([side * self.slice_spacing(), side, side].map(rounded))
     }
 
     /// The description of one shard of this volume.
@@ -115,8 +181,13 @@ impl Description {
         whole
     }
 
-    pub(crate) fn is_of_sinograms(&self) -> bool {
-        self.unit == LINE_INTEGRAL
+    /// The order of its line integrals; `None` if it holds slices.
+    pub fn layout(&self) -> Option<Layout> {
+        (self.unit == LINE_INTEGRAL).then_some(if self.by_view {
+            Layout::Projections
+        } else {
+            Layout::Sinograms
+        })
     }
 
     /// The size of the values.
@@ -167,6 +238,7 @@ impl Description {
                 received: self.detector_rows.len(),
             });
         }
+        self.storage.check()?;
         self.check_window()
     }
 }

@@ -24,16 +24,20 @@ pub(super) fn escape_non_ascii(json: &str) -> String {
     escaped
 }
 
-/// A sample type as its name.
+/// An enum as its name.
 pub(super) mod by_name {
-    use serde::{Deserialize, Deserializer, Serializer};
-    use sinoray_core::SampleType;
+    use std::fmt::Display;
+    use std::str::FromStr;
 
-    pub fn serialize<S: Serializer>(sample_type: &SampleType, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(sample_type.name())
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SampleType, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+        deserializer: D,
+    ) -> Result<T, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sinoray_core::{Layout, Remark, Result};
+use sinoray_core::{Layout, Remark, Result, WarningCode};
 
 use super::adjustments::Adjustments;
 use super::exposure::Exposure;
@@ -147,6 +147,33 @@ impl Contents {
             remarks: Vec::new(),
             files,
         }
+    }
+
+    /// Takes these as the angles of the views. `name` is what a message calls them.
+    pub fn set_degrees(&mut self, name: &str, values: Vec<f64>) {
+        let stored = StoredAngles { values, unit: Some(AngleUnit::Degrees) };
+        self.angles = Ok(Some(OwnAngles { name: name.into(), stored }));
+    }
+
+    /// Takes the angles that the frames' headers state, if all do and they differ.
+    pub fn take_degrees_from_headers(&mut self) {
+        let degrees: Option<Vec<_>> =
+            (0..self.frames.shape()[0]).map(|frame| self.frames.degrees(frame)).collect();
+        if let Some(degrees) = degrees.filter(|degrees| degrees.iter().any(|&angle| angle != degrees[0])) {
+            self.set_degrees("the list of angles in the headers", degrees);
+        }
+    }
+
+    /// Keeps each view's place among the `planned` ones, and warns if some are missing.
+    pub fn set_places(&mut self, places: Vec<usize>, planned: usize) {
+        if places.len() < planned {
+            let first = (0..).zip(&places).position(|(index, &place)| index != place).unwrap_or(places.len());
+            let missing = planned - places.len();
+            let text =
+                format!("{missing} of the {planned} views are missing, the first of them view {first}");
+            self.remarks.push(Remark::warning(WarningCode::MissingFiles, text));
+        }
+        self.places = Some(places);
     }
 
     /// The length of the stored axis along which the views run.

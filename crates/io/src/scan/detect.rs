@@ -2,32 +2,35 @@
 
 use std::path::Path;
 
-use sinoray_core::{Error, Layout, Result};
+use sinoray_core::{Error, Layout, Remark, Result};
 
 use super::contents::Contents;
 use super::series::listing::is_glob;
-use super::{hdf5, scanner, series};
+use super::{als, angles, esrf, hdf5, scanner, series};
 use crate::disk::{self, has_extension};
+use crate::format::frames::FrameFile;
 use crate::format::{self, FRAME_FORMATS};
 use crate::text::alternatives;
-use crate::volume::holds_sinograms;
+use crate::volume::recorded_layout;
 
 /// Opens a file, a folder or a glob. Only an HDF5 file has a `dataset`. No chunk is decoded that does
 /// not fit the `memory`.
 pub(super) fn open(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
-    if dataset.is_none() && (input.is_dir() || is_glob(input)) {
-        series::open(input)
+    if format::zarr::recognises(input) {
+        Ok(contents_of(input, format::zarr::open(input)?))
+    } else if input.is_dir() || is_glob(input) {
+        series::open(input, dataset)
     } else {
         open_file(input, dataset, memory)
     }
 }
 
-/// The same for a scan, which a scanner's file may describe.
+/// The same for a scan, which a scanner's or a beamline's file may describe.
 pub(super) fn open_scan(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     if dataset.is_none() {
-        let described =
+        let of_scanner =
             if input.is_dir() { scanner::open_folder(input).map(Ok) } else { scanner::open(input) };
-        if let Some(contents) = described {
+        if let Some(contents) = of_scanner.or_else(|| esrf::open(input)).or_else(|| als::open_folder(input)) {
             return contents;
         }
     }
@@ -40,10 +43,12 @@ pub(super) fn open_scan(input: &Path, dataset: Option<&str>, memory: Option<u64>
 
 pub(super) fn open_file(path: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     let (file, length) = disk::open_file(path)?;
-    let Some(frame_format) = FRAME_FORMATS.iter().find(|format| format.recognises(&file)) else {
-        if format::hdf5::recognises(&file, length) {
-            return hdf5::open(path, dataset, memory);
-        }
+    let frame_format = FRAME_FORMATS.iter().find(|format| format.recognises(&file));
+    // MRC's signature is three letters that any other header may happen to have.
+    if frame_format.is_none_or(|format| format.name() == "MRC") && format::hdf5::recognises(&file, length) {
+        return hdf5::open(path, dataset, memory);
+    }
+    let Some(frame_format) = frame_format else {
         if format::compound::recognises(&file) && dataset.is_none() {
             return scanner::zeiss::open(path);
         }
@@ -52,9 +57,36 @@ pub(super) fn open_file(path: &Path, dataset: Option<&str>, memory: Option<u64>)
     if dataset.is_some() {
         return Err(Error::usage("dataset", format!("{} is not an HDF5 file", path.display())));
     }
-    let opened = frame_format.open(path)?;
-    let layout = opened.layout.or_else(|| holds_sinograms(path).then_some(Layout::Sinograms));
-    Ok(Contents::new(opened.summary.into(), opened.frames, opened.dimensions, layout, vec![path.into()]))
+    Ok(contents_of(path, frame_format.open(path)?))
+}
+
+fn contents_of(path: &Path, opened: FrameFile) -> Contents {
+    let recorded = recorded_layout(path);
+    // Projections of one row are still several frames.
+    let dimensions = if recorded == Some(Layout::Projections) { 3 } else { opened.dimensions };
+    let mut contents = Contents::new(
+        opened.summary.into(),
+        opened.frames,
+        dimensions,
+        recorded.or(opened.layout),
+        vec![path.into()],
+    );
+    contents.metadata.pixel_size_cm = opened.pixel_size_cm;
+    contents.take_degrees_from_headers();
+    let beside = |extension| [path.with_extension(extension), disk::beside(path, extension)];
+    if let Some(angle_file) =
+        opened.angle_extensions.iter().copied().flat_map(beside).find(|path| path.is_file())
+    {
+        contents
+            .remarks
+            .push(Remark::info(format!("the angles are those of {} (`angles`)", angle_file.display())));
+        match angles::read_stored(&angle_file, None) {
+            Ok(stored) => contents.set_degrees(&angle_file.display().to_string(), stored.values),
+            Err(error) => contents.angles = Err(error),
+        }
+        contents.files.push(angle_file);
+    }
+    contents
 }
 
 fn unknown_format(path: &Path) -> Error {

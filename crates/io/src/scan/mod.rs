@@ -1,14 +1,16 @@
 //! A scan, whatever its format: projections, flats, darks, angles and what else the files say.
 //!
-//! `detect` finds out what a path is, and `series`, `scanner` or `hdf5` reads its [`Contents`](contents::Contents).
+//! `detect` finds out what a path is, and `series`, `scanner`, `esrf`, `als` or `hdf5` reads its [`Contents`](contents::Contents).
 //! `open` then applies the options to those, which makes a [`Scan`].
 
 mod adjustments;
+mod als;
 mod angles;
 mod blank;
 mod contents;
 mod detect;
 mod detector;
+mod esrf;
 mod exposure;
 mod hdf5;
 mod movements;
@@ -20,6 +22,7 @@ mod references;
 mod role;
 mod scanner;
 mod series;
+mod settings;
 mod sinograms;
 mod spool;
 mod stored;

@@ -126,7 +126,7 @@ fn from_series(
         return Err(Error::file(place, cause));
     }
     files.extend(groups.iter().flat_map(Group::paths));
-    open_groups(&groups, projections)
+    open_groups(&groups, projections, None)
 }
 
 /// The flats or darks of another scan, or else all frames of a file. The files that are read are

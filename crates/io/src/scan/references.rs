@@ -142,6 +142,14 @@ impl ReferenceFrames {
         }
     }
 
+    /// Adds those of a part of the scan, which has so many views after the `earlier` ones.
+    pub(super) fn append(&mut self, part: &Self, earlier: usize, views: usize) {
+        for frame in &part.frames {
+            let position = earlier as f64 + frame.position.min(views as f64 + BEFORE_SCAN);
+            self.add(frame.stack.clone(), frame.index, &frame.path, position);
+        }
+    }
+
     /// Makes all frames one series, taken before the scan.
     pub(super) fn join_series(&mut self) {
         for frame in &mut self.frames {

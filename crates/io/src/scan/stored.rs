@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use ndarray::Array3;
-use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
+use sinoray_core::{Cancel, Error, Layout, Remark, Result, WarningCode};
 
 use super::detect;
 use super::notes::{Note, as_notes};
@@ -16,7 +16,9 @@ use crate::volume::{check_parts, check_shards, stored_description};
 
 /// Slices in any of the formats that scans may have.
 pub struct StoredVolume {
+    format: String,
     slices: Sinograms,
+    is_packed_across_slices: bool,
     description: Option<Description>,
     remarks: Vec<Remark>,
     /// The remarks again, since [`StoredVolume::notes`] lends them out.
@@ -48,6 +50,8 @@ impl StoredVolume {
             remarks.push(Remark::warning(WarningCode::LooksLikeScan, text));
         }
         Ok(Self {
+            format: contents.summary,
+            is_packed_across_slices: contents.frames.packed_unit().is_some_and(|[slices, _]| slices > 1),
             slices: Sinograms::new(contents.frames, Layout::Sinograms, (0..shape[1]).collect()),
             description,
             notes: as_notes(&remarks),
@@ -80,6 +84,33 @@ impl StoredVolume {
     /// Every file that it is read from.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
+    }
+
+    /// What kind of file or folder it is, in a few words.
+    pub fn format(&self) -> &str {
+        &self.format
+    }
+
+    /// Decodes a compressed volume once, if reading it slice by slice would do so many times. It is kept in files in
+    /// `folder`. Decoding takes about `memory` bytes, and reports how many of how many pieces are done.
+    pub fn unpack(
+        &mut self,
+        folder: &Path,
+        memory: u64,
+        cancel: &Cancel,
+        progress: &mut dyn FnMut(usize, usize),
+    ) -> Result<()> {
+        if self.is_packed_across_slices {
+            self.slices = self.slices.unpack(
+                &Vec::from_iter(0..self.shape()[0]),
+                Some(folder),
+                memory,
+                cancel,
+                progress,
+            )?;
+            self.is_packed_across_slices = false;
+        }
+        Ok(())
     }
 
     /// Some slices. Integers that sinoray wrote become the values that they stand for.

@@ -108,7 +108,7 @@ impl Claim {
     fn new(path: &Path, part: Option<Part>, existing: Existing, inputs: &[PathBuf]) -> Result<Self> {
         let format = Format::of(path)?;
         let driver = format.driver();
-        let paths = WorkPaths::new(&through_link(path), part);
+        let paths = WorkPaths::new(&through_link(path), driver, part);
         check_kind_of_file(path, &paths.target, driver)?;
         check_none_is_an_input(&touched_paths(&paths, driver), inputs)?;
         if existing == Existing::Refuse && driver.is_occupied(&paths.target, part) {

@@ -11,7 +11,7 @@ use super::resume::RunState;
 use super::writer::VolumeWriter;
 use crate::disk::{copy_permissions, folder_of, remove_if_there, rename};
 use crate::output::{Format, Loss};
-use crate::record::{Description, Part};
+use crate::record::{Description, Part, Storage};
 
 /// The outcome of [`Destination::open`].
 pub enum Opened {
@@ -27,17 +27,18 @@ pub struct Destination {
     claim: Claim,
     /// Given if the volume is to be written in parts.
     count_parts: Option<fn(&Description) -> NonZeroUsize>,
+    storage: Option<Storage>,
 }
 
 impl Destination {
     /// Checks the path, which decides the [`Format`], before any work is done.
     pub fn claim(path: &Path, existing: Existing, inputs: &[PathBuf]) -> Result<Self> {
-        Ok(Self { claim: Claim::of_volume(path, existing, inputs)?, count_parts: None })
+        Ok(Self { claim: Claim::of_volume(path, existing, inputs)?, count_parts: None, storage: None })
     }
 
     /// The same for one shard of the output, which touches no file of any other.
     pub fn claim_shard(path: &Path, part: Part, existing: Existing, inputs: &[PathBuf]) -> Result<Self> {
-        Ok(Self { claim: Claim::of_shard(path, part, existing, inputs)?, count_parts: None })
+        Ok(Self { claim: Claim::of_shard(path, part, existing, inputs)?, count_parts: None, storage: None })
     }
 
     /// For work that cannot be resumed: its unfinished output is never kept.
@@ -54,6 +55,14 @@ impl Destination {
         if self.count_parts.is_none() {
             return Err(Error::usage("parts", "only an HDF5 output has parts; end `output` in .h5"));
         }
+        Ok(self)
+    }
+
+    /// Has an HDF5 or Zarr output laid out like this. Other formats take only the default.
+    pub fn stored_as(mut self, storage: Storage) -> Result<Self> {
+        storage.check()?;
+        self.claim.driver().check_storage(storage)?;
+        self.storage = Some(storage);
         Ok(self)
     }
 
@@ -84,7 +93,20 @@ impl Destination {
 
     /// Starts or resumes the volume. A resumed one keeps the window that it began with.
     pub fn open(mut self, mut description: Description) -> Result<Opened> {
+        description.storage = self.storage.unwrap_or(description.storage);
         description.check()?;
+        self.claim.driver().check_storage(description.storage)?;
+        if self.count_parts.is_some() && description.storage.asks_for_chunks() {
+            return Err(Error::usage(
+                "parts",
+                "they have no chunks; leave out either them, or `compress` and `chunks`",
+            ));
+        }
+        if description.time_points.is_some()
+            && (!self.format().has_time_axis() || description.shard.is_some())
+        {
+            return Err(Error::usage("series", "only a Zarr output without shards has a time axis"));
+        }
         description.part_files = self.count_parts.map(|count| count(&description));
         let run = self.starting_point(description)?;
         let driver = self.claim.driver();
@@ -184,6 +206,9 @@ impl Destination {
 /// How an earlier run differs in its values, or in how it stores them. Shards may differ in the latter.
 fn differences(now: &Description, earlier: &Description) -> Vec<String> {
     let mut differences = now.differences(earlier);
+    if now.storage != earlier.storage {
+        differences.push("it was written with another `compress`, `chunks` or `zarr_version`".into());
+    }
     match (earlier.part_files, now.part_files) {
         (Some(_), None) => differences.push("it was written with `parts=true`".into()),
         (None, Some(_)) => differences.push("it was written without `parts`".into()),

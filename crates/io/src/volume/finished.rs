@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sinoray_core::{Error, Result};
+use sinoray_core::{Error, Layout, Result};
 
 use super::shards::ShardSet;
 use crate::output::{Format, Loss, VolumeFormat};
@@ -34,17 +34,19 @@ pub(crate) fn check_shards(output: &Path, driver: &dyn VolumeFormat) -> Result<(
 }
 
 /// The record of a finished output, if that is what the path is.
-pub(crate) fn stored_description(path: &Path) -> Option<Description> {
-    let driver = Format::of(path).ok()?.driver();
+pub fn stored_description(path: &Path) -> Option<Description> {
+    let driver = Format::of_existing(path).ok()?.driver();
     Description::from_json(&stored_json(path, driver, None)?).ok()
 }
 
 /// Refuses a volume in parts of which one is lost, or has been replaced by another volume's.
 pub(crate) fn check_parts(path: &Path, description: &Description) -> Result<()> {
-    if description.part_files.is_none() {
+    let format = Format::of_existing(path)?;
+    // Readers of these two make up what is lost.
+    if description.part_files.is_none() && format != Format::Zarr {
         return Ok(());
     }
-    match Format::of(path)?.driver().find_loss(path, description) {
+    match format.driver().find_loss(path, description) {
         Some(Loss::File(name)) => {
             Err(Error::file(path, format!("its part {name} is missing, damaged or another volume's")))
         }
@@ -53,7 +55,7 @@ pub(crate) fn check_parts(path: &Path, description: &Description) -> Result<()> 
     }
 }
 
-/// Whether the path is an output of sinoray's that holds sinograms.
-pub(crate) fn holds_sinograms(path: &Path) -> bool {
-    stored_description(path).is_some_and(|record| record.is_of_sinograms())
+/// The order of its line integrals, if the path is an output of sinoray's that holds such.
+pub(crate) fn recorded_layout(path: &Path) -> Option<Layout> {
+    stored_description(path)?.layout()
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Result};
 
-use crate::disk::{folder_of, without_detours};
-use crate::format::series_format_of;
+use crate::disk::{folder_of, has_extension, without_detours};
+use crate::format::{hdf5, series_format_of};
 use crate::output::Format;
 
 /// The device and the inode, which all names of one file share.
@@ -39,7 +39,8 @@ pub(super) fn check_none_is_an_input(outputs: &[PathBuf], inputs: &[PathBuf]) ->
 /// An input, the folder of its series, and the file that holds its record.
 fn protected_paths(input: &Path) -> Vec<PathBuf> {
     let mut paths = vec![input.to_owned()];
-    if series_format_of(input).is_some() {
+    // An HDF5 file is more often a whole scan than one of a series.
+    if series_format_of(input).is_some() && !has_extension(input, hdf5::EXTENSIONS) {
         paths.push(folder_of(input).into());
     }
     if let Ok(format) = Format::of(input) {

@@ -32,7 +32,7 @@ pub struct Merged {
 }
 
 /// Joins the shards of `output`, or says which are missing or differ. HDF5 gets a virtual dataset,
-/// `.npy` and TIFF files get a copy, and a folder is only checked. `progress` hears of copied slices.
+/// `.npy`, TIFF and Zarr get a copy, and a folder is only checked. `progress` hears of copied slices.
 pub fn merge(
     output: &Path,
     overwrite: bool,
@@ -152,5 +152,5 @@ fn copy_shards(
     }
     progress(slices, slices);
     writer.written_up_to(slices)?;
-    writer.finish()
+    writer.finish_with(cancel, &mut |_, _| {})
 }

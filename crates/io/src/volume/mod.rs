@@ -17,7 +17,8 @@ mod writer;
 
 pub use self::claim::Existing;
 pub use self::destination::{Destination, Opened};
-pub(crate) use self::finished::{check_parts, check_shards, holds_sinograms, stored_description};
+pub use self::finished::stored_description;
+pub(crate) use self::finished::{check_parts, check_shards, recorded_layout};
 pub use self::inputs::check_not_an_input;
 pub use self::merge::{Merged, merge};
 pub use self::side_file::SideFile;

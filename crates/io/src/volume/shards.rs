@@ -87,7 +87,7 @@ fn inspect(output: &Path, driver: &dyn VolumeFormat, part: Part) -> Result<Descr
     let target = sharding.target(output, part);
     let part_in_target = sharding.is_in_place().then_some(part);
     let json = driver.stored_json(&target, part_in_target);
-    let paths = WorkPaths::new(&target, part_in_target);
+    let paths = WorkPaths::new(&target, driver, part_in_target);
     if paths.resume.exists() && (paths.partial.exists() || json.is_none()) {
         return Err("unfinished".into());
     }

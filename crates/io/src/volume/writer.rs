@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ndarray::{Array2, Axis, s};
 use sinoray_core::sync::lock;
-use sinoray_core::{Error, Result, SampleType, memory};
+use sinoray_core::{Cancel, Error, Result, SampleType, memory};
 
 use super::claim::Claim;
 use crate::output::Store;
@@ -56,6 +56,12 @@ impl VolumeWriter {
     /// What is being written.
     pub fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// What to say if the usual viewers of its format cannot open it.
+    #[doc(hidden)]
+    pub fn advice_on_viewers(&self) -> Option<&'static str> {
+        self.claim.driver().advice_on_viewers(&self.description)
     }
 
     /// How many leading slices are written. For a resumed run, this is where to go on.
@@ -154,10 +160,15 @@ impl VolumeWriter {
         }
         let [_, rows, columns] = self.description.shape;
         let mut values = memory::zeros3([1, rows.div_ceil(step), columns])?.remove_axis(Axis(0));
-        let mut bytes = vec![0; self.description.row_bytes()];
-        for (row, into) in (0..rows).step_by(step).zip(values.rows_mut()) {
-            self.store.read(slice, row, &mut bytes)?;
-            self.description.decode(&bytes, into);
+        let row_bytes = self.description.row_bytes();
+        let band_rows = (ENCODED_VALUES / columns / step).max(1);
+        let mut bytes = Vec::new();
+        for (band, mut into) in values.axis_chunks_iter_mut(Axis(0), band_rows).enumerate() {
+            bytes.resize(((into.nrows() - 1) * step + 1) * row_bytes, 0);
+            self.store.read(slice, band * band_rows * step, &mut bytes)?;
+            for (bytes, into) in bytes.chunks(row_bytes).step_by(step).zip(into.rows_mut()) {
+                self.description.decode(bytes, into);
+            }
         }
         Ok(values.slice_move(s![.., ..;step]))
     }
@@ -173,13 +184,22 @@ impl VolumeWriter {
     }
 
     /// Gives the complete volume its name.
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
+        self.finish_with(&Cancel::new(), &mut |_, _| {})
+    }
+
+    /// The same. `progress` hears how many of how many pieces are compressed, if any are.
+    pub fn finish_with(mut self, cancel: &Cancel, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
         let done = self.done();
         let slices = self.description.shape[0];
         if done < slices {
             return Err(Error::Count { what: "written slices", expected: slices, received: done });
         }
         self.record(&mut lock(&self.checkpoint))?;
+        self.store.pack(&mut |done, total| {
+            progress(done, total);
+            cancel.check()
+        })?;
         // Files may have appeared in the target since the run began.
         self.claim.driver().check_no_foreign_files(&self.claim.paths.target, &self.description)?;
         self.claim.remove_linked_volume()?;

@@ -13,7 +13,7 @@ from . import _native, nabu
 from ._center import find_center
 from ._corrections import correct
 from ._doctor import Alignment, Diagnosis, Finding, Sweep, Trial, check, find_alignment, sweep
-from ._files import Summary, merge, reconstruct
+from ._files import Batch, BatchScan, Summary, batch, merge, reconstruct
 from ._fourier import Nufft, Projector, project
 from ._gpu import DeviceArray
 from ._kept_plans import free_plans
@@ -25,6 +25,8 @@ __version__ = _native.VERSION
 
 __all__ = [
     "Alignment",
+    "Batch",
+    "BatchScan",
     "DeviceArray",
     "Diagnosis",
     "Finding",
@@ -37,6 +39,7 @@ __all__ = [
     "Sweep",
     "Trial",
     "backproject",
+    "batch",
     "check",
     "correct",
     "fbp",

@@ -195,7 +195,12 @@ class FileToFile(Sources, Correcting, Planning, total=False):
     scratch: PathLike | None
     dtype: DTypeLike | None
     window: tuple[float, float] | str | None
+    series: int | tuple[int, int] | str | None
     parts: bool | None
+    compress: Literal["none", "zstd"] | None
+    chunks: int | tuple[int, int, int] | str | None
+    zarr_version: Literal["0.4", "0.5"] | None
+    plane: str | None
     preview: PathLike | None
     save_shifts: PathLike | None
     overwrite: bool | None

@@ -13,8 +13,10 @@
 //!
 //! To reconstruct one scan more than once, keep an [`OpenScan`].
 
+mod batch;
 mod project;
 mod simulate;
+pub(crate) mod template;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -22,29 +24,32 @@ use std::time::Instant;
 pub use sinoray_core::{Warning, WarningCode};
 pub use sinoray_io::units::AngleUnit;
 #[doc(hidden)]
-pub use sinoray_io::{Adjustments, span};
+pub use sinoray_io::{Adjustments, Description, StoredVolume, span, stored_description};
 pub use sinoray_io::{
-    Beam, Flip, Length, Merged, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Selection, Sinograms,
-    Values,
+    Beam, Compression, Flip, Length, Merged, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Selection,
+    Sinograms, Values, ZarrVersion,
 };
 
+pub use self::batch::{Batch, BatchOptions, BatchScan, batch};
 pub use self::project::{Projected, Projection, project};
 pub use self::simulate::{Flaws, Simulation};
 pub use crate::open::{CheckFiles, Confidence, Diagnosis, Finding, OpenScan, Summary, Sweep, Trial};
 #[doc(hidden)]
 pub use crate::options::{Call, ValueKind};
 pub use crate::options::{
-    Center, Flag, Gpus, Lamino, Options, PixelSize, Rings, Section, Shard, Shifts, Tilt,
+    Center, Flag, Gpus, Lamino, Options, PixelSize, Plane, Rings, Section, Series, Shard, Shifts, Tilt,
 };
 use crate::recipe::{OutputRecipe, Running};
 pub use crate::watcher::{Event, Watcher};
-use crate::{CenterEstimate, Result};
+use crate::{CenterEstimate, Layout, Result};
 
 /// Reconstructs a scan into `options.output`, which appears only when it is complete.
 pub fn reconstruct(input: &Path, options: &Options, watcher: &mut Watcher<'_>) -> Result<Summary> {
     let start = Instant::now();
     // Opening a scan can take long, so what needs no scan is checked first.
-    OutputRecipe::resolve(options, "slices.tif")?;
+    if options.preview.is_none() {
+        OutputRecipe::resolve(options, "slices.tif")?;
+    }
     let running = Running::resolve(options)?;
     let mut summary = std::thread::scope(|scope| {
         running.start_cuda(scope);
@@ -52,6 +57,17 @@ pub fn reconstruct(input: &Path, options: &Options, watcher: &mut Watcher<'_>) -
     })?;
     summary.elapsed = start.elapsed();
     Ok(summary)
+}
+
+/// Opens a scan for [`OpenScan::write_corrected`].
+pub fn correct(
+    input: &Path,
+    layout: Layout,
+    options: &Options,
+    watcher: &mut Watcher<'_>,
+) -> Result<[usize; 3]> {
+    OutputRecipe::resolve(options, "projections.h5")?;
+    OpenScan::open(input, options, watcher)?.write_corrected(layout, options, watcher)
 }
 
 /// Opens a scan for [`OpenScan::find_center`].
@@ -102,7 +118,7 @@ pub fn sweep(
 }
 
 /// Checks that the shards of `output` are complete and agree, and joins them. HDF5 gets a virtual
-/// dataset, `.npy` and TIFF files get a copy, and a folder is only checked.
+/// dataset, `.npy`, TIFF and Zarr get a copy, and a folder is only checked.
 pub fn merge(output: &Path, overwrite: bool, watcher: &mut Watcher<'_>) -> Result<Merged> {
     let cancel = watcher.cancel.clone();
     let mut progress = |done, total| watcher.progress("merging", "slices", done, total);

@@ -9,9 +9,9 @@ use sinoray_core::repair::usable;
 use sinoray_io::{Description, Destination, Opened, StoredVolume};
 
 use super::{Call, Options, Watcher};
-use crate::open::VolumeSink;
+use crate::open::{VolumeSink, finish};
 use crate::recipe::{OutputRecipe, ProjectionRecipe, Running, explain_budget};
-use crate::{Backend, Block, Job, Result, Source, checks};
+use crate::{Backend, Block, Error, Job, Result, Source, checks};
 
 /// The detector of [`project`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,19 +51,25 @@ pub fn project(
     let running = Running::resolve(&options)?;
     watcher.remarks(options.remarks());
     running.with_threads(|| {
-        let volume = StoredVolume::open(input, options.dataset.clone())?;
+        let mut volume = StoredVolume::open(input, options.dataset.clone())?;
+        if let Some(count) = volume.description().and_then(Description::time_points) {
+            return Err(Error::file(
+                input,
+                format!("it is a time series of {count} volumes, and only one can be projected"),
+            ));
+        }
         watcher.remarks(&volume.remarks());
         let recipe = ProjectionRecipe::resolve(&options, projection, &volume, watcher)?;
         let [views, columns] = recipe.geometry.plane().sinogram_shape();
         let memory = running.memory_budget(2 * columns.max(volume.shape()[2]), views, 0);
-        write(input, &volume, &recipe, &output, &running, memory, watcher)
+        write(input, &mut volume, &recipe, &output, &running, memory, watcher)
             .map_err(|error| explain_budget(error, memory))
     })
 }
 
 fn write(
     input: &Path,
-    volume: &StoredVolume,
+    volume: &mut StoredVolume,
     recipe: &ProjectionRecipe,
     output: &OutputRecipe,
     running: &Running,
@@ -85,13 +91,17 @@ fn write(
     description.parameters = recipe.record().into_parameters();
     description.run.insert("input".into(), input.display().to_string().into());
     if let Opened::Writer(writer) = destination.open(description)? {
+        let cancel = watcher.cancel.clone();
+        volume.unpack(&scratch, memory / 2, &cancel, &mut |done, total| {
+            watcher.progress("unpacking", "pieces", done, total)
+        })?;
         let source = VolumeSource { volume, not_finite: AtomicU64::new(0) };
         let job = Job::new()
             .scratch(&scratch)
             .cancel(watcher.cancel.clone())
             .on_progress(|progress| watcher.progress("projecting", "slices", progress.done, progress.total));
         operation.stream(&source, &VolumeSink(&writer), job)?;
-        writer.finish()?;
+        finish(*writer, watcher)?;
         if let count @ 1.. = source.not_finite.into_inner() {
             let text = format!("{count} pixels were not finite, and were taken as empty");
             watcher.warn(WarningCode::NonFinitePixels, text);

@@ -10,7 +10,7 @@ use sinoray_io::Sinograms;
 use super::setup::Setup;
 use crate::estimates::{Estimates, FoundCenter, Memo};
 use crate::recipe::{AlignRecipe, PrepareRecipe, Recipe, Running};
-use crate::{Correction, Plan, Result};
+use crate::{Correction, Plan, Resources, Result};
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -36,6 +36,48 @@ struct KeptPlan {
     running: Running,
     center: f64,
     plan: Arc<Plan>,
+}
+
+impl KeptPlan {
+    fn serves(&self, recipe: &Recipe, running: &Running, center: f64) -> bool {
+        self.center == center && self.running == *running && self.recipe.has_plan_of(recipe)
+    }
+}
+
+/// The plan on a GPU that one whole volume leaves for the next, with the budgets that it was built for.
+#[derive(Default)]
+pub(crate) struct SparePlan(Mutex<Option<(KeptPlan, Resources)>>);
+
+impl SparePlan {
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.0).is_none()
+    }
+
+    pub(super) fn take_or_build(
+        &self,
+        setup: &Setup<'_>,
+        center: f64,
+        resources: Resources,
+        build: impl FnOnce() -> Result<Plan>,
+    ) -> Result<Arc<Plan>> {
+        let mut spare = lock(&self.0);
+        // One that does not serve frees its memory before the new one measures what is free.
+        spare.take_if(|(kept, own)| *own != resources || !kept.serves(&setup.recipe, &setup.running, center));
+        if let Some((kept, _)) = &*spare {
+            return Ok(Arc::clone(&kept.plan));
+        }
+        let plan = Arc::new(build()?);
+        if plan.device().is_some() {
+            let kept = KeptPlan {
+                recipe: setup.recipe.clone(),
+                running: setup.running.clone(),
+                center,
+                plan: Arc::clone(&plan),
+            };
+            *spare = Some((kept, resources));
+        }
+        Ok(plan)
+    }
 }
 
 #[derive(Default)]
@@ -92,10 +134,7 @@ impl Cache {
         center: f64,
         build: impl FnOnce() -> Result<Plan>,
     ) -> Result<Arc<Plan>> {
-        let serves = |kept: &KeptPlan| {
-            kept.center == center && kept.running == *running && kept.recipe.has_plan_of(recipe)
-        };
-        if let Some(kept) = lock(&self.plan).as_ref().filter(|kept| serves(kept)) {
+        if let Some(kept) = lock(&self.plan).as_ref().filter(|kept| kept.serves(recipe, running, center)) {
             return Ok(Arc::clone(&kept.plan));
         }
         // The old plan's memory is freed before the new one measures what is free.

@@ -214,7 +214,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The budgets of the plan, and the same again for a correction that runs beside it.
-    fn resources(&self) -> Resources {
+    pub fn resources(&self) -> Resources {
         let resources = self.setup.running.resources();
         if self.gathers {
             resources.host_memory(self.batch_memory).halved()
@@ -283,15 +283,8 @@ impl<'a> Feed<'a> {
         skipped: usize,
         cancel: &Cancel,
     ) -> Result<(Vec<Arc<Array2<f32>>>, Report)> {
-        // One that does nothing still converts to f32 and repairs, as the filter would.
-        let correction = slab.correction.clone().unwrap_or_else(Correction::attenuation);
-        let mut resources = self.resources();
-        if !self.setup.running.may_use_gpu {
-            resources = resources.backend(Backend::Cpu);
-        }
-        let operation = Operation::correction(&correction, self.raw_shape(slab), &resources)?;
-        let [_, views, columns] = correction.output_shape(self.raw_shape(slab), 0)?;
-
+        let operation = self.correction_of(slab)?;
+        let [views, columns] = self.setup.sinogram_shape();
         let wanted = &slab.own[skipped..];
         let mut sinograms = Vec::new();
         for _ in wanted {
@@ -308,6 +301,22 @@ impl<'a> Feed<'a> {
         report.repaired = report.repaired * wanted.len() as u64 / span.len() as u64;
         report.at_dark = report.at_dark * wanted.len() as u64 / span.len() as u64;
         Ok((sinograms.into_iter().map(Arc::new).collect(), report))
+    }
+
+    /// The same into a sink, which gets the first as number `first`.
+    pub fn correct_into(&self, slab: &Slab, sink: &dyn Sink, first: usize, job: Job<'_>) -> Result<Report> {
+        let sink = Picked::new(sink, &slab.own, first);
+        self.stream(slab, &self.correction_of(slab)?, &sink, job.slices(RowMap::span(&slab.own)))
+    }
+
+    fn correction_of(&self, slab: &Slab) -> Result<Operation> {
+        // One that does nothing still converts to f32 and repairs, as the filter would.
+        let correction = slab.correction.clone().unwrap_or_else(Correction::attenuation);
+        let mut resources = self.resources();
+        if !self.setup.running.may_use_gpu {
+            resources = resources.backend(Backend::Cpu);
+        }
+        Operation::correction(&correction, self.raw_shape(slab), &resources)
     }
 
     fn raw_shape(&self, slab: &Slab) -> [usize; 3] {

@@ -3,11 +3,15 @@
 mod cache;
 mod center;
 mod check;
+mod corrected;
 mod feed;
 mod gather;
+mod planes;
+mod preview;
 mod projections;
 mod references;
 mod saved_shifts;
+mod series;
 mod setup;
 mod slices;
 mod summary;
@@ -24,12 +28,15 @@ use sinoray_core::{Remark, WarningCode};
 use sinoray_io::{Scan, ScanOptions, Selection};
 
 use self::cache::Cache;
+pub(crate) use self::cache::SparePlan;
 pub use self::check::{CheckFiles, Confidence, Diagnosis, Finding};
 use self::saved_shifts::SavedShifts;
 use self::setup::Setup;
 pub use self::summary::Summary;
 pub use self::sweep::{Sweep, Trial};
-pub(crate) use self::write::VolumeSink;
+pub(crate) use self::window::spanning;
+use self::write::{Order, Prepared};
+pub(crate) use self::write::{VolumeSink, finish};
 use crate::options::{Call, Center, Lamino, Options, Section, Shifts, Tilt};
 use crate::recipe::{OutputRecipe, Running, explain_budget};
 use crate::watcher::Watcher;
@@ -131,7 +138,11 @@ impl OpenScan {
     /// The options with numbers for what they leave to the scan, the centre too.
     #[doc(hidden)]
     pub fn settle(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Options> {
-        self.run_unplaced(&self.complete(options), watcher, |setup, settled, watcher| {
+        self.settle_completed(&self.complete(options), watcher)
+    }
+
+    fn settle_completed(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Options> {
+        self.run_unplaced(options, watcher, |setup, settled, watcher| {
             let mut settled = settled.clone();
             settled.center = Some(Center::At(center::given_or_found(setup, watcher)?));
             Ok(settled)
@@ -157,13 +168,66 @@ impl OpenScan {
         })
     }
 
-    /// Reconstructs into `options.output`, which appears only when it is complete.
+    /// Reconstructs into `options.output`, which appears only when it is complete. With a `preview` and no
+    /// `output`, only the picture's planes are made.
     pub fn write(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Summary> {
+        self.write_sharing(options, None, watcher)
+    }
+
+    /// The same with a plan that other scans may have left, and may use.
+    pub(crate) fn write_sharing(
+        &self,
+        options: &Options,
+        spare_plan: Option<&SparePlan>,
+        watcher: &mut Watcher<'_>,
+    ) -> Result<Summary> {
         let start = Instant::now();
-        let output = OutputRecipe::resolve(options, "slices.tif")?;
-        let summary = self
-            .run(&self.complete(options), watcher, |setup, watcher| write::write(setup, &output, watcher))?;
+        let options = &self.complete(options);
+        let summary = match (&options.output, &options.preview, options.series) {
+            (None, Some(picture), _) => self.write_preview(options, picture, watcher)?,
+            (_, _, Some(_)) => {
+                let output = &OutputRecipe::resolve(options, "volume_{index}.h5")?;
+                let series = output.series.expect("it is that of the options");
+                let own_plan = SparePlan::default();
+                let order = Order {
+                    output,
+                    config: options.for_record(),
+                    spare_plan: spare_plan.or(Some(&own_plan)),
+                };
+                self.write_series(options, series, &order, watcher)?
+            }
+            _ => self.write_one(options, spare_plan, watcher)?,
+        };
         Ok(Summary { elapsed: start.elapsed(), ..summary })
+    }
+
+    fn write_one(
+        &self,
+        options: &Options,
+        spare_plan: Option<&SparePlan>,
+        watcher: &mut Watcher<'_>,
+    ) -> Result<Summary> {
+        let output = &OutputRecipe::resolve(options, "slices.tif")?;
+        let order = Order { output, config: options.for_record(), spare_plan };
+        if let Some(plane) = output.plane {
+            return self.write_plane(options, plane, &order, watcher);
+        }
+        self.run(options, watcher, |setup, watcher| {
+            series::warn_of_several_turns(setup.angles(), watcher);
+            write::write(setup, &order, watcher)
+        })
+    }
+
+    /// The window that an integer volume of these options would get.
+    pub(crate) fn measure_window(&self, options: &Options, watcher: &Watcher<'_>) -> Result<[f64; 2]> {
+        let options = options.only(|flag| !["shard", "strict"].contains(&flag.name.as_str()));
+        self.run(&options, &mut watcher.silent(), |setup, watcher| {
+            let prepared = Prepared::new(setup, &std::env::temp_dir(), None, None, watcher)?;
+            prepared
+                .description
+                .window
+                .ok_or_else(|| crate::Error::usage("dtype", "only integers have a window"))
+        })
     }
 
     /// Reconstructs the middle one of the chosen rows about each centre, into the folder

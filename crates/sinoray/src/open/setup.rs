@@ -106,10 +106,15 @@ impl<'a> Setup<'a> {
         slices * bin * views * (columns / bin * bin)
     }
 
-    /// The size of one corrected sinogram.
-    pub fn sinogram_bytes(&self) -> u64 {
+    /// The views and columns of one corrected sinogram.
+    pub fn sinogram_shape(&self) -> [usize; 2] {
         let [_, views, columns] = self.recipe.input.shape;
-        (4 * views * (columns / self.recipe.prepare.bin)) as u64
+        [views, columns / self.recipe.prepare.bin]
+    }
+
+    pub fn sinogram_bytes(&self) -> u64 {
+        let [views, columns] = self.sinogram_shape();
+        (4 * views * columns) as u64
     }
 
     /// With `strict`, fails if the call has met a doubt that bears on the values.

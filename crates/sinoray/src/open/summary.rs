@@ -15,6 +15,8 @@ pub struct Summary {
     pub tilt_degrees: f64,
     /// Slices, rows and columns. A shard counts only its own slices, and may have none.
     pub shape: [usize; 3],
+    /// How many such volumes a time series has; otherwise 1.
+    pub volumes: usize,
     /// Which shard it was, and of how many.
     pub shard: Option<[usize; 2]>,
     /// The unit of the values.
@@ -45,7 +47,8 @@ impl Summary {
         Self {
             center,
             tilt_degrees: setup.recipe.prepare.tilt_degrees(),
-            shape: description.shape,
+            shape: description.volume_shape(),
+            volumes: 1,
             shard: setup.running.shard.map(|part| [part.index(), part.count()]),
             unit: plan.geometry().unit(),
             voxel_size_cm: description.voxel_size_cm,
@@ -58,5 +61,16 @@ impl Summary {
             report: Report::default(),
             elapsed: Duration::ZERO,
         }
+    }
+}
+
+impl Summary {
+    /// That of a time series, with one more volume.
+    pub(super) fn followed_by(mut self, next: Self) -> Self {
+        self.volumes += next.volumes;
+        self.resumed += next.resumed;
+        self.clamped += next.clamped;
+        self.report.add(next.report);
+        self
     }
 }

@@ -68,7 +68,7 @@ impl WindowSample {
     }
 }
 
-fn with_margin(low: f64, high: f64) -> [f64; 2] {
+pub(super) fn with_margin(low: f64, high: f64) -> [f64; 2] {
     let margin = if high > low { 0.1 * (high - low) } else { low.abs().max(1.0) };
     // Three digits are easy to pass to another run, and hide the differences between kernels.
     let digit = margin.log10().floor() as i32 - 1;
@@ -139,4 +139,9 @@ fn sample(slices: &[usize], feed: &Feed<'_>, plan: &Plan, cancel: &Cancel) -> Re
         feed.reconstruct(&feed.slab(run, None)?, plan, &sampler, [0, 0], Job::new().cancel(cancel.clone()))?;
     }
     Ok(sampler.0.into_inner().expect("the sampler's lock is never held across a panic"))
+}
+
+/// The narrowest window that holds them all.
+pub(crate) fn spanning(windows: impl IntoIterator<Item = [f64; 2]>) -> Option<[f64; 2]> {
+    windows.into_iter().reduce(|[low, high], other| [low.min(other[0]), high.max(other[1])])
 }

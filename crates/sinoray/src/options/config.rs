@@ -7,7 +7,7 @@ use sinoray_core::{Remark, WarningCode};
 use sinoray_io::text::{self, excerpt};
 use toml::{Table, Value};
 
-use super::{Flag, Options, TABLE};
+use super::{Flag, Options, TABLE, recorded};
 use crate::{Error, Result};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -34,9 +34,20 @@ impl PartialEq for ConfigRemarks {
 impl Options {
     /// Reads a configuration file. Relative paths in it start from its folder. A run with these
     /// options warns of any line that was not taken as a setting.
+    ///
+    /// A volume that sinoray wrote, or the JSON of its record, gives the options that it was made with.
     pub fn from_config(path: &Path) -> Result<Self> {
-        let mut options = parse(&text::read(path, MAX_BYTES)?).map_err(|cause| Error::file(path, cause))?;
-        let folder = path.parent().unwrap_or(Path::new(""));
+        let text = match sinoray_io::stored_description(path) {
+            Some(description) => description.to_json(),
+            None => text::read(path, MAX_BYTES)?,
+        };
+        let record =
+            serde_json::from_str(&text).ok().filter(|json: &serde_json::Value| json["software"] == "sinoray");
+        let folder = path.parent().filter(|_| record.is_none()).unwrap_or(Path::new(""));
+        let mut options = record
+            .as_ref()
+            .map_or_else(|| parse(&text), recorded::options_of)
+            .map_err(|cause| Error::file(path, cause))?;
         for flag in TABLE.iter() {
             if let Some(place) = options.file_mut(flag.field) {
                 *place = folder.join(&place);
@@ -56,7 +67,7 @@ struct Settings {
     remarks: Vec<Remark>,
 }
 
-fn parse(text: &str) -> Result<Options, String> {
+pub(super) fn parse(text: &str) -> Result<Options, String> {
     let mut settings = Settings::default();
     match text.parse::<Table>() {
         Ok(table) => settings.add_table(table, ""),

@@ -3,6 +3,7 @@
 
 mod config;
 mod flag;
+mod recorded;
 mod setting;
 mod table;
 mod values;
@@ -13,9 +14,10 @@ use sinoray_core::Remark;
 use sinoray_io::{Metadata, ScanOptions};
 
 pub use self::flag::{Call, Flag, Section, ValueKind};
+pub(crate) use self::recorded::CONFIG_KEY;
 pub use self::table::Options;
 use self::table::TABLE;
-pub use self::values::{Center, Gpus, Lamino, PixelSize, Rings, Shard, Shifts, Tilt};
+pub use self::values::{Center, Gpus, Lamino, PixelSize, Plane, Rings, Series, Shard, Shifts, Tilt};
 use crate::{Error, Result};
 
 impl Options {
@@ -104,6 +106,11 @@ impl Options {
     #[doc(hidden)]
     pub fn remarks(&self) -> &[Remark] {
         &self.config_remarks.0
+    }
+
+    pub(crate) fn without_remarks(mut self) -> Self {
+        self.config_remarks.0.clear();
+        self
     }
 
     /// The side of an unbinned pixel: as given, or else as the scan states it.

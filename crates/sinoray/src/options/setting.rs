@@ -3,35 +3,37 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use sinoray_io::{AngleUnit, Beam, Flip, Length, Selection, Values};
+use sinoray_io::{AngleUnit, Beam, Compression, Flip, Length, Selection, Values, ZarrVersion};
 use toml::Value;
 
 use super::config::FORMAT_VERSION;
-use super::{Center, Gpus, Lamino, Options, PixelSize, Rings, Shard, Shifts, TABLE, Tilt};
+use super::{Center, Gpus, Lamino, Options, PixelSize, Plane, Rings, Series, Shard, Shifts, TABLE, Tilt};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 impl Options {
     /// A configuration file for this folder, which [`from_config`](Self::from_config) reads as these options.
-    /// Shifts in memory must be saved first.
-    pub(crate) fn to_config(&self, folder: &Path) -> Result<String> {
+    /// Without a folder, its paths are absolute. Shifts in memory must be saved first.
+    pub(crate) fn to_config(&self, folder: Option<&Path>) -> Result<String> {
         let absolute = |path: &Path| {
             std::path::absolute(Path::new(".").join(path)).map_err(|error| Error::io(path, error))
         };
-        let folder = absolute(folder)?;
+        let folder = folder.map(absolute).transpose()?;
         let mut options = self.clone();
         let mut text = format!("version = {FORMAT_VERSION}\n");
         for flag in TABLE.iter() {
             if let Some(file) = options.file_mut(flag.field) {
                 // A final slash asks for a folder, so the path is cut as text.
                 let whole = absolute(file)?;
-                let Some((whole, folder)) = whole.to_str().zip(folder.to_str()) else {
+                let Some(whole) = whole.to_str() else {
                     return Err(Error::file(
                         file,
                         "its path is not Unicode, so no configuration can hold it",
                     ));
                 };
-                let within =
-                    whole.strip_prefix(folder.trim_end_matches('/')).filter(|rest| rest.starts_with('/'));
+                let within = folder
+                    .as_ref()
+                    .and_then(|folder| whole.strip_prefix(folder.to_str()?.trim_end_matches('/')))
+                    .filter(|rest| rest.starts_with('/'));
                 *file = within.map_or(whole.into(), |rest| format!(".{rest}")).into();
             }
             let value = match (options.setting(flag.field), flag.value_name) {
@@ -67,9 +69,10 @@ settings! {
     f64 => |value| if *value == Options::AUTO_OUTLIERS { Value::from("auto") } else { Value::from(*value) };
     usize, u64 => |count| *count as i64;
     AngleUnit, Backend, Beam, Compat, Flip, Kernel, Layout, Method, Padding, Precision, Rings, SampleType, Selection, String,
-        Values, Window => |value| value.to_string();
+        Values, Window, Compression, ZarrVersion, Plane => |value| value.to_string();
     PathBuf => |path| path.display().to_string();
     Range<usize> => |range| format!("{}:{}", range.start, range.end);
+    Series => |series| format!("{}:{}", series.views, series.step);
     Center => |center| match center {
         Center::Auto => Value::from("auto"),
         Center::At(column) => Value::from(*column),
@@ -138,6 +141,7 @@ mod tests {
             "1:3,2:",
             "1,4:6",
             "0/2",
+            "xz=3",
             "3,5,3",
             "1,1.5",
             "2G",
@@ -162,7 +166,7 @@ mod tests {
                 if options.set(&flag.name, value).is_err() || is_relative(&mut options) {
                     continue;
                 }
-                std::fs::write(&config, options.to_config(folder.path()).unwrap()).unwrap();
+                std::fs::write(&config, options.to_config(Some(folder.path())).unwrap()).unwrap();
                 let read = Options::from_config(&config).unwrap();
                 assert!(
                     read == options || (flag.name == "fill" && read.fill.unwrap().is_nan()),

@@ -5,13 +5,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use sinoray_io::{AngleUnit, Beam, Flip, Length, Selection, Values};
+use sinoray_io::{AngleUnit, Beam, Compression, Flip, Length, Selection, Values, ZarrVersion};
 
 use super::config::ConfigRemarks;
 use super::flag::Rule;
 use super::setting::Setting;
 use super::values::{self, MayBeFile, named};
-use super::{Call, Center, Flag, Gpus, Lamino, PixelSize, Rings, Section, Shard, Shifts, Tilt, ValueKind};
+use super::{
+    Call, Center, Flag, Gpus, Lamino, PixelSize, Plane, Rings, Section, Series, Shard, Shifts, Tilt,
+    ValueKind,
+};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 // Who takes an option, beside `recon`, which takes them all.
@@ -169,6 +172,8 @@ options! {
             "Views, as a Python slice; their angles follow (all)";
         skip_views: Vec<Range<usize>> = values::index_ranges, List "I,J,A:B", [SCAN],
             "Leave these views out, counted from 0 among those that --views chooses";
+        series: Series = values::series, Indices "VIEWS[:STEP]", [],
+            "A time series: a volume of each VIEWS views, STEP apart; -o has {index}, or is Zarr and gets a time axis";
         flip: Flip = named, Scalar one_of(Flip::ALL), [SCAN],
             "Mirror the frames left to right, upside down or both (from the file)";
         transpose: bool = values::switch, Switch "", [SCAN],
@@ -307,7 +312,7 @@ options! {
     }
     Output {
         output: PathBuf = values::path, Path "OUTPUT", [CENTER, PROJECT],
-            "x.npy, x.tif, x.h5, or a folder x/";
+            "x.npy, x.tif, x.ome.tif, x.h5, x.zarr, or a folder x/";
         dtype: SampleType = named, Scalar "f32|f16|u16|u8", [],
             "The type of the stored values (f32)";
         window: [f64; 2] = values::window, Interval "LO:HI", [],
@@ -315,8 +320,16 @@ options! {
             Rule::suits("dtype", |options| options.dtype.is_some_and(|dtype| !dtype.is_float()));
         parts: bool = values::switch, Switch "", [PROJECT],
             "Write HDF5 as a master file over parts in FILE.parts/, which threads write in parallel";
+        compress: Compression = named, Scalar one_of(Compression::ALL), [PROJECT],
+            "For HDF5 and Zarr; h5py needs hdf5plugin to read it (none)";
+        chunks: [usize; 3] = values::chunk, List "Z,Y,X", [PROJECT],
+            "The shape of a chunk (64,64,64 in Zarr; none in HDF5, or 4,256,256 with --compress)";
+        zarr_version: ZarrVersion = named, Scalar one_of(ZarrVersion::ALL), [PROJECT],
+            "Of OME-Zarr; older viewers need 0.4 (0.5)";
+        plane: Plane = values::plane, Scalar "xz=ROW|yz=COLUMN", [],
+            "Make only one vertical slice, as one image, such as xz=3";
         preview: PathBuf = values::path, Path "FILE.png", [],
-            "Also write the middle slice as a picture";
+            "A picture of the three middle planes; without -o, only those are made";
         save_shifts: PathBuf = values::path, Path "FILE", [CENTER],
             "Also write the shifts that were used or found, as --shifts takes them";
         overwrite: bool = values::switch, Switch "", [CENTER, PROJECT],

@@ -115,6 +115,34 @@ pub enum Shard {
     },
 }
 
+/// The windows of views that a time series is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Series {
+    /// The views in each.
+    pub views: usize,
+    /// The views from the start of one to the start of the next.
+    pub step: usize,
+}
+
+/// A vertical plane of the volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Plane {
+    /// Through this row of each slice.
+    Xz(usize),
+    /// Through this column.
+    Yz(usize),
+}
+
+impl Display for Plane {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Xz(row) => write!(formatter, "xz={row}"),
+            Self::Yz(column) => write!(formatter, "yz={column}"),
+        }
+    }
+}
+
 named_enum! {
     /// How stripes, which become rings, are removed.
     pub enum Rings as "the ring removal" {
@@ -181,6 +209,28 @@ pub(super) fn any_float(text: &str) -> Parsed<f32> {
 
 pub(super) fn count(text: &str) -> Parsed<usize> {
     expected(text.trim().parse().ok().filter(|&count| count > 0), "a whole number above 0", text)
+}
+
+pub(super) fn series(text: &str) -> Parsed<Series> {
+    let (views, step) = text.split_once(':').unwrap_or((text, text));
+    let series = count(views).ok().zip(count(step).ok()).map(|(views, step)| Series { views, step });
+    expected(series, "VIEWS or VIEWS:STEP, in whole numbers above 0", text)
+}
+
+pub(super) fn plane(text: &str) -> Parsed<Plane> {
+    let plane = text.split_once('=').and_then(|(name, index)| match name.trim().to_lowercase().as_str() {
+        "xz" => index.trim().parse().ok().map(Plane::Xz),
+        "yz" => index.trim().parse().ok().map(Plane::Yz),
+        _ => None,
+    });
+    expected(plane, "xz=ROW or yz=COLUMN, counted from 0", text)
+}
+
+pub(super) fn chunk(text: &str) -> Parsed<[usize; 3]> {
+    let sides: Option<Vec<_>> = text.split(',').map(|side| count(side).ok()).collect();
+    let chunk =
+        sides.and_then(|sides| if let [side] = sides[..] { Some([side; 3]) } else { sides.try_into().ok() });
+    expected(chunk, "one side, or slices, rows and columns with commas between", text)
 }
 
 pub(super) fn indices(text: &str) -> Parsed<Vec<usize>> {

@@ -41,6 +41,16 @@ impl GridRecipe {
         record.set("fill", f32::from_bits(*fill).to_string());
     }
 
+    /// The columns and the rows of the whole slice that are made, given its shape.
+    pub fn region(&self, [rows, columns]: [usize; 2]) -> Result<[Range<usize>; 2]> {
+        let [x, y] = self.roi.unwrap_or_default();
+        Ok([pixels(x, columns)?, pixels(y, rows)?])
+    }
+
+    pub fn without_region(&self) -> Self {
+        Self { roi: None, ..self.clone() }
+    }
+
     /// Puts the grid on a scan, of which only the centre is still unchecked.
     pub fn add_to(&self, mut builder: GeometryBuilder) -> Result<GeometryBuilder> {
         if let Some(size) = self.size {

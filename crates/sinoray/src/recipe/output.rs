@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use sinoray_io::{Description, Destination, Existing};
+use sinoray_io::{Description, Destination, Existing, Storage};
 
 use super::Record;
-use crate::options::Options;
+use crate::options::{Options, Plane, Series};
 use crate::{Error, Result, SampleType};
 
 /// How values are stored.
@@ -38,6 +38,10 @@ pub(crate) struct OutputRecipe {
     pub path: PathBuf,
     pub existing: Existing,
     pub in_parts: bool,
+    pub storage: Storage,
+    /// These two lead to calls whose recipes have the views or the region.
+    pub series: Option<Series>,
+    pub plane: Option<Plane>,
     pub preview: Option<PathBuf>,
     pub shifts: Option<PathBuf>,
 }
@@ -46,7 +50,14 @@ impl OutputRecipe {
     /// `example` is a path for the message that asks for one.
     pub fn resolve(options: &Options, example: &str) -> Result<Self> {
         let missing = || Error::usage("output", format!("it is required, as in `output={example}`"));
+        let mut storage = Storage::default();
+        storage.compress = options.compress.unwrap_or_default();
+        storage.chunks = options.chunks;
+        storage.zarr_version = options.zarr_version.unwrap_or_default();
         Ok(Self {
+            storage,
+            series: options.series,
+            plane: options.plane,
             path: options.output.clone().ok_or_else(missing)?,
             existing: Existing::from_flags(options.resume == Some(true), options.overwrite == Some(true)),
             in_parts: options.parts == Some(true),
@@ -57,6 +68,7 @@ impl OutputRecipe {
 
     /// Has a claimed output stored as the options ask.
     pub fn lay_out(&self, destination: Destination) -> Result<Destination> {
+        let destination = destination.stored_as(self.storage)?;
         if self.in_parts { destination.in_parts() } else { Ok(destination) }
     }
 }

@@ -86,6 +86,14 @@ impl Running {
         }
     }
 
+    /// Has options without the shard keep its GPU, its cores and its share of the memory.
+    pub fn pin(&self, options: &mut Options) {
+        options.gpus = Some(Gpus::These(self.gpu_numbers()));
+        options.threads = self.threads;
+        let usual = self.memory_budget(0, 0, 0);
+        options.memory = self.memory.or((usual < USUAL_MEMORY).then_some(usual));
+    }
+
     /// The back end, the GPUs and their memory. The caller shares out the host's memory and threads.
     pub fn resources(&self) -> Resources {
         let resources = Resources::new().backend(self.backend).gpus(self.gpu_numbers());

@@ -3,7 +3,10 @@
 mod address;
 mod bitshuffle;
 mod dataset;
+pub(crate) mod find;
 mod frames;
+pub(crate) mod names;
+pub(crate) mod series;
 mod sources;
 mod storage;
 mod swmr;
@@ -87,7 +90,7 @@ impl Hdf5 {
     /// An attribute of a group that is a number, or a number as text.
     pub fn group_number(&self, group: &str, name: &str) -> Option<f64> {
         if let Some(text) = self.group_attribute(group, name) {
-            return text.parse().ok();
+            return text.trim().parse().ok();
         }
         let group = self.group(group)?;
         guarded(&self.path, || attribute_numbers(&group.attr(name)?)).ok()?.first().copied()

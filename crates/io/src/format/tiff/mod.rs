@@ -19,6 +19,7 @@ use sinoray_core::{Error, Result, SampleType};
 pub(crate) use self::directory::image_description;
 use self::page::Page;
 use super::frames::{FrameFile, FrameFormat, Frames, SeriesFormat, checked_shape, has_signature};
+use super::joined::{check_alike, check_frame_counts};
 
 pub(crate) const EXTENSIONS: &[&str] = &["tif", "tiff", "btf", "tf8"];
 /// Classic TIFF and BigTIFF, each in both byte orders.
@@ -41,18 +42,20 @@ impl FrameFormat for TiffFrames {
     }
 
     fn open(&self, path: &Path) -> Result<FrameFile> {
-        let frames = self.open_series(&[path.to_owned()])?;
-        let dimensions = if frames.shape()[0] == 1 { 2 } else { 3 };
-        Ok(FrameFile { summary: "TIFF file", frames, dimensions, layout: None })
-    }
-
-    fn as_series(&self) -> Option<&'static dyn SeriesFormat> {
-        Some(&Self)
+        Ok(FrameFile::of_pages("TIFF file", self.open_series(&[path.to_owned()], None)?))
     }
 }
 
 impl SeriesFormat for TiffFrames {
-    fn open_series(&self, paths: &[PathBuf]) -> Result<Arc<dyn Frames>> {
+    fn name(&self) -> &'static str {
+        "TIFF"
+    }
+
+    fn extensions(&self) -> &'static [&'static str] {
+        EXTENSIONS
+    }
+
+    fn open_series(&self, paths: &[PathBuf], _: Option<&str>) -> Result<Arc<dyn Frames>> {
         Ok(Arc::new(TiffStack::open(paths)?))
     }
 }
@@ -67,44 +70,18 @@ impl TiffStack {
         let files: Vec<_> = paths.par_iter().map(|path| directory::read_pages(path)).collect();
         // Errors are looked at in order, so that the first bad file is the one that is named.
         let files = files.into_iter().collect::<Result<Vec<_>>>()?;
-        check_page_counts(&files)?;
+        check_frame_counts(paths.iter().map(PathBuf::as_path).zip(files.iter().map(Vec::len)))?;
         let pages = files.concat();
         let Some(first) = pages.first() else {
             return Err(Error::Empty { what: "TIFF files" });
         };
-        check_alike(&pages)?;
+        check_alike(&Vec::from_iter(
+            pages.iter().map(|page| (page.path.as_path(), page.shape, page.sample_type)),
+        ))?;
         let [rows, columns] = first.shape;
         checked_shape(&first.path, &[pages.len() as u64, rows as u64, columns as u64])?;
         Ok(Self { pages })
     }
-}
-
-/// Among files of one frame each, the further pages of one would shift every later frame.
-fn check_page_counts(files: &[Vec<Page>]) -> Result<()> {
-    let single = files.iter().filter(|pages| pages.len() == 1).count();
-    match files.iter().find(|pages| pages.len() > 1) {
-        Some(odd) if 2 * single > files.len() => {
-            let cause = format!("it has {} pages, but the other files of its series have one", odd.len());
-            Err(Error::file(&odd[0].path, cause))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Pages are compared with the middle one, since an odd file is most often the first or the last.
-fn check_alike(pages: &[Page]) -> Result<()> {
-    let usual = &pages[pages.len() / 2];
-    let differs = |page: &&Page| page.shape != usual.shape || page.sample_type != usual.sample_type;
-    let Some(odd) = pages.iter().find(differs) else { return Ok(()) };
-    let describe = |page: &Page| format!("{} × {} {}", page.shape[0], page.shape[1], page.sample_type);
-    let other =
-        if odd.path == usual.path { "another of its pages".into() } else { usual.path.display().to_string() };
-    let cause = format!(
-        "frames differ in size or type: it has {}, but {other} has {}",
-        describe(odd),
-        describe(usual)
-    );
-    Err(Error::file(&odd.path, cause))
 }
 
 impl Frames for TiffStack {

@@ -9,15 +9,15 @@ use crate::format::samples::NumberKind;
 
 /// Where the pixels begin. It is a whole page of memory, so that large writes are aligned.
 pub(crate) const DATA_START: u64 = 4096;
-/// No page's directory is larger than this, apart from its description.
+/// No page's directory is larger than this, apart from its descriptions.
 const MAX_DIRECTORY_BYTES: u64 = 400;
 
 pub(crate) struct Pages<'a> {
     /// Pages, rows and columns.
     pub shape: [usize; 3],
     pub sample_type: SampleType,
-    /// ASCII text for the first page.
-    pub description: &'a str,
+    /// ASCII texts for the first page, each in a tag of its own.
+    pub descriptions: &'a [String],
     pub pixel_size_cm: Option<f64>,
 }
 
@@ -74,7 +74,8 @@ impl Pages<'_> {
 
     /// Whether offsets outgrow 32 bits, so that the file must be a BigTIFF.
     pub fn is_big(&self) -> bool {
-        let directory_bytes = self.shape[0] as u64 * MAX_DIRECTORY_BYTES + self.description.len() as u64;
+        let text_bytes: usize = self.descriptions.iter().map(String::len).sum();
+        let directory_bytes = self.shape[0] as u64 * MAX_DIRECTORY_BYTES + text_bytes as u64;
         self.directories_start() + directory_bytes > u32::MAX.into()
     }
 
@@ -162,7 +163,7 @@ impl Pages<'_> {
             Entry::short(Tag::SampleFormat, sample_format.to_u16()),
         ];
         if page == 0 {
-            entries.push(Entry::text(Tag::ImageDescription, self.description));
+            entries.extend(self.descriptions.iter().map(|text| Entry::text(Tag::ImageDescription, text)));
             entries.push(Entry::text(Tag::Software, concat!("sinoray ", env!("CARGO_PKG_VERSION"))));
         }
         entries.sort_by_key(|entry| entry.tag.to_u16());
@@ -185,7 +186,7 @@ mod tests {
             let pages = Pages {
                 shape: [count, 1024, 1024],
                 sample_type: SampleType::F32,
-                description: "{}",
+                descriptions: &["{}".into()],
                 pixel_size_cm: Some(1e-4),
             };
             assert_eq!(pages.is_big(), big);

@@ -83,9 +83,18 @@ impl VolumeFormat for FolderVolume {
         Ok(())
     }
 
+    fn advice_on_viewers(&self, description: &Description) -> Option<&'static str> {
+        super::imagej::advice(description, false)
+    }
+
     fn raw_scan_writer(&self) -> Option<WriteRawScan> {
         Some(write_raw_scan)
     }
+}
+
+/// Whether a folder holds slices of sinoray's, finished or not.
+pub(super) fn has_manifest(folder: &Path) -> bool {
+    names_in(folder).iter().any(|name| name.to_string_lossy().trim_start_matches('.').starts_with("sinoray."))
 }
 
 /// A shard touches only its own files, so it cannot clear away a volume that is cut otherwise.
@@ -115,7 +124,7 @@ fn write_raw_scan(folder: &Path, scan: &RawScan<'_>) -> Result<()> {
     let pages = Pages {
         shape: [1, rows, columns],
         sample_type: SampleType::U16,
-        description: "simulated counts",
+        descriptions: &["simulated counts".into()],
         pixel_size_cm: None,
     };
     for stack in scan.stacks("proj", "flat", "dark") {

@@ -18,6 +18,7 @@ use crate::disk::{
 };
 use crate::format::tiff::write::{DATA_START, Pages};
 use crate::output::driver::{ReadRows, Store};
+use crate::output::imagej;
 use crate::output::work_paths::WorkPaths;
 use crate::record::{Description, Part};
 
@@ -64,14 +65,24 @@ impl FolderStore {
             discard(&paths.partial);
         }
         create_folder(&paths.partial)?;
+        let descriptions =
+            Vec::from_iter([slice_json(description)].into_iter().chain(imagej::calibration(description, 1)));
+        let store = Self::new(paths, description, &descriptions);
+        let Err(error) = store.check_finished_slices(done) else { return Ok(store) };
+        // A run of release 0.1.0 goes on as it began, with the record alone.
+        let older = Self::new(paths, description, &descriptions[..1]);
+        older.check_finished_slices(done).map(|()| older).map_err(|_| error)
+    }
+
+    fn new(paths: &WorkPaths, description: &Description, descriptions: &[String]) -> Self {
         let [_, rows, columns] = description.shape;
         let pages = Pages {
             shape: [1, rows, columns],
             sample_type: description.sample_type,
-            description: &slice_json(description),
+            descriptions,
             pixel_size_cm: description.voxel_size_cm,
         };
-        let store = Self {
+        Self {
             target: paths.target.clone(),
             partial: paths.partial.clone(),
             detector_rows: description.detector_rows.clone(),
@@ -80,9 +91,7 @@ impl FolderStore {
             header: pages.padded_header(pages.is_big()),
             directory: pages.directories(pages.is_big()),
             directory_start: pages.directories_start(),
-        };
-        store.check_finished_slices(done)?;
-        Ok(store)
+        }
     }
 
     fn check_finished_slices(&self, done: usize) -> Result<()> {

@@ -1,7 +1,8 @@
 //! A volume as one HDF5 file. Its whole structure is written first, around contiguous values.
 //! Threads then write those directly, and a killed run leaves the structure whole.
-//! A volume in [`parts`] is several such files.
+//! A volume in [`parts`] is several such files, and one with chunks is a [copy](chunked) of one.
 
+mod chunked;
 mod exchange;
 mod nexus;
 mod part_store;
@@ -13,17 +14,17 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Result};
 
-use self::nexus::{RECORD, SourceFile, VOLUME, values_name};
+use self::nexus::{RECORD, SourceFile, VOLUME, Values, values_name};
 use self::part_store::PartStore;
 use super::contiguous::{self, ContiguousFile, Envelope};
-use super::driver::{Loss, Store, VolumeFormat};
+use super::driver::{Loss, Pace, Store, VolumeFormat, check_no_zarr_version};
 use super::raw_scan::WriteRawScan;
 use super::shards::{LinkedShard, LinkedVolume, Sharding};
 use super::work_paths::WorkPaths;
 use crate::disk::{name_is_taken, remove_if_there, rename};
 use crate::format::hdf5::{self, Dataset, DatasetFrames, Hdf5, guarded};
 use crate::format::samples::Aligned;
-use crate::record::{Description, Part, StoredType};
+use crate::record::{Description, Part, Storage, StoredType};
 
 pub(super) struct Hdf5Volume;
 
@@ -38,6 +39,10 @@ impl VolumeFormat for Hdf5Volume {
 
     fn sharding(&self) -> Sharding {
         Sharding::Linked(&Self)
+    }
+
+    fn check_storage(&self, storage: Storage) -> Result<()> {
+        check_no_zarr_version(storage)
     }
 
     fn open(&self, paths: &WorkPaths, description: &Description, done: usize) -> Result<Box<dyn Store>> {
@@ -76,6 +81,7 @@ impl VolumeFormat for Hdf5Volume {
 
     fn discard(&self, partial: &Path) {
         let _ = parts::remove(partial);
+        contiguous::discard(&chunked::path(partial));
         contiguous::discard(partial);
     }
 
@@ -125,7 +131,7 @@ fn open_values(path: &Path, description: &Description) -> Result<Dataset> {
 
 /// Whether a file has values of this shape and type, up to the last.
 fn holds_values(path: &Path, description: &Description) -> Result<bool> {
-    if contiguous::find_loss(path, 0, description).is_some() {
+    if !description.storage.is_compressed() && contiguous::find_loss(path, 0, description).is_some() {
         return Ok(false);
     }
     let volume = open_values(path, description)?;
@@ -158,7 +164,9 @@ fn has_shards(path: &Path, description: &Description) -> Result<bool> {
 impl Envelope for Hdf5Volume {
     fn begin(&self, partial: &Path, description: &Description) -> Result<u64> {
         let stored_type = StoredType::of(description.sample_type)?;
-        guarded(partial, || nexus::create(partial, description, stored_type, &[])?.close_no_sync())?;
+        guarded(partial, || {
+            nexus::create(partial, description, stored_type, &Values::Contiguous)?.close_no_sync()
+        })?;
         self.resume(partial, description)
     }
 
@@ -177,8 +185,15 @@ impl Envelope for Hdf5Volume {
         Ok(())
     }
 
-    fn move_into_place(&self, partial: &Path, target: &Path, _: &Description) -> Result<()> {
+    fn pack(&self, file: &ContiguousFile, description: &Description, pace: Pace<'_>) -> Result<()> {
+        if description.storage.asks_for_chunks() { chunked::copy(file, description, pace) } else { Ok(()) }
+    }
+
+    fn move_into_place(&self, partial: &Path, target: &Path, description: &Description) -> Result<()> {
         self.make_way(target)?;
+        if description.storage.asks_for_chunks() {
+            return rename(&chunked::path(partial), target).and_then(|()| remove_if_there(partial));
+        }
         rename(partial, target)
     }
 }
@@ -193,7 +208,7 @@ impl LinkedVolume for Hdf5Volume {
             sources.push(SourceFile { path: shard.path.clone(), first_slice, step: 1, slices: shard.slices });
             first_slice += shard.slices;
         }
-        guarded(path, || nexus::create(path, whole, stored_type, &sources)?.close())
+        guarded(path, || nexus::create(path, whole, stored_type, &Values::In(&sources))?.close())
     }
 
     fn recognises(&self, path: &Path) -> bool {

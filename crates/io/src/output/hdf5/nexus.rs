@@ -7,6 +7,9 @@ use rust_hdf5::{
     Selection,
 };
 
+use rust_hdf5::format::messages::filter::FilterPipeline;
+use sinoray_core::Layout;
+
 use super::exchange;
 use super::write::{create_file, set_number, set_text, write_numbers, write_text};
 use crate::record::{Description, StoredType};
@@ -23,33 +26,44 @@ pub(super) struct SourceFile {
     pub slices: usize,
 }
 
-/// The dataset that holds the values.
-pub(super) fn values_name(description: &Description) -> &'static str {
-    if description.is_of_sinograms() { exchange::DATA } else { VOLUME }
+/// How a file holds its values.
+pub(super) enum Values<'a> {
+    Contiguous,
+    InChunks([u64; 3], Option<FilterPipeline>),
+    In(&'a [SourceFile]),
 }
 
-/// Writes all of a file but its values. Without `sources` it leaves room for them, and with `sources`
-/// it refers to theirs.
+/// The dataset that holds the values.
+pub(super) fn values_name(description: &Description) -> &'static str {
+    if description.layout().is_some() { exchange::DATA } else { VOLUME }
+}
+
+/// Writes all of a file but its values.
 pub(super) fn create(
     path: &Path,
     description: &Description,
     stored_type: StoredType,
-    sources: &[SourceFile],
+    values: &Values<'_>,
 ) -> Result<H5File> {
     let shape = description.shape.map(|length| length as u64);
-    let values = ValuesDataset { name: values_name(description), shape, stored_type, sources };
+    let values = ValuesDataset { name: values_name(description), shape, stored_type, values };
     let file = create_file(path)?;
     let entry = create_group(&file.root_group(), "entry", "NXentry")?;
     write_record(&entry, description)?;
     if let Some(angles) = &description.angles {
         let data = values.create(&exchange::create_group(&file, angles)?)?;
-        set_text(&data, "axes", "y:theta:x")?;
+        set_text(
+            &data,
+            "axes",
+            if description.layout() == Some(Layout::Projections) { "theta:y:x" } else { "y:theta:x" },
+        )?;
     } else {
         file.set_attr_string("default", "entry")?;
         entry.set_attr_string("default", "reconstruction")?;
         let group = create_group(&entry, "reconstruction", "NXdata")?;
         write_axes(&group, description)?;
         describe_values(&values.create(&group)?, description)?;
+        describe_for_tomoscan(&group, description)?;
     }
     Ok(file)
 }
@@ -85,6 +99,22 @@ fn write_axes(group: &H5Group, description: &Description) -> Result<()> {
     Ok(())
 }
 
+/// ESRF's tomoscan looks for the values and the voxel where nabu puts them.
+fn describe_for_tomoscan(group: &H5Group, description: &Description) -> Result<()> {
+    create_group(group, "results", "NXcollection")?.create_soft_link("data", VOLUME)?;
+    let configuration = create_group(group, "configuration", "NXcollection")?;
+    let reconstruction = configuration.create_group("processing_options")?.create_group("reconstruction")?;
+    match description.voxel_size_cm {
+        Some(size) => write_numbers(
+            &reconstruction,
+            "voxel_size_cm",
+            &[size * description.slice_spacing(), size, size],
+            "cm",
+        ),
+        None => Ok(()),
+    }
+}
+
 fn describe_values(data: &H5Dataset, description: &Description) -> Result<()> {
     set_text(data, "units", &description.unit)?;
     set_text(data, "interpretation", "image")?;
@@ -98,13 +128,13 @@ fn describe_values(data: &H5Dataset, description: &Description) -> Result<()> {
     Ok(())
 }
 
-/// The dataset `data`, which is virtual if there are sources.
+/// The dataset `data`.
 struct ValuesDataset<'a> {
     /// Its whole name, which is the same in the sources.
     name: &'static str,
     shape: [u64; 3],
     stored_type: StoredType,
-    sources: &'a [SourceFile],
+    values: &'a Values<'a>,
 }
 
 impl ValuesDataset<'_> {
@@ -120,11 +150,18 @@ impl ValuesDataset<'_> {
 
     fn create_as<T: H5Type>(&self, group: &H5Group, datatype: DatatypeMessage, fill: T) -> Result<H5Dataset> {
         let mut builder = group.new_dataset::<T>().shape(self.shape).datatype(datatype);
-        if self.sources.is_empty() {
-            return builder.early_allocation().fill_time(FillTime::Never).create("data");
-        }
+        let sources = match self.values {
+            Values::Contiguous => {
+                return builder.early_allocation().fill_time(FillTime::Never).create("data");
+            }
+            Values::InChunks(chunk, None) => return builder.chunk(chunk).create("data"),
+            Values::InChunks(chunk, Some(filters)) => {
+                return builder.chunk(chunk).filter_pipeline(filters.clone()).create("data");
+            }
+            Values::In(sources) => *sources,
+        };
         let [_, rows, columns] = self.shape;
-        for source in self.sources {
+        for source in sources {
             let slices = source.slices as u64;
             let (blocks, slices_per_block) = if source.step == 1 { (1, slices) } else { (slices, 1) };
             let slab = RegularHyperslab {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Result};
 
-use super::nexus::{self, SourceFile};
+use super::nexus::{self, SourceFile, Values};
 use super::{Hdf5Volume, parts};
 use crate::disk::{
     copy_permissions, create_folder, folder_of, make_writable, remove_if_there, rename, sync_folder,
@@ -69,7 +69,9 @@ impl PartStore {
         let stored_type = StoredType::of(description.sample_type)?;
         // An earlier run may have given it the permissions of a read-only target.
         make_writable(master);
-        guarded(master, || nexus::create(master, description, stored_type, &self.sources)?.close())?;
+        guarded(master, || {
+            nexus::create(master, description, stored_type, &Values::In(&self.sources))?.close()
+        })?;
         copy_permissions(&self.paths.target, master);
         Ok(())
     }

@@ -33,7 +33,7 @@ pub(super) fn not_finite(path: &Path, view: usize, angle: f64) -> Error {
 }
 
 /// `column` is the heading or the number of the angles' column, if the user gave it.
-pub(super) fn read_stored(path: &Path, column: Option<&str>) -> Result<StoredAngles> {
+pub(in crate::scan) fn read_stored(path: &Path, column: Option<&str>) -> Result<StoredAngles> {
     if has_extension(path, npy::EXTENSIONS) {
         return read_npy(path, column);
     }

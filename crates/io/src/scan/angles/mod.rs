@@ -9,6 +9,7 @@ mod table;
 mod unit;
 
 pub use self::file::read_angles;
+pub(super) use self::file::read_stored;
 pub use self::range::angles_from_range;
 pub(super) use self::resolve::resolve;
 pub use self::unit::span;

@@ -1,9 +1,10 @@
 //! The order of a dataset's axes, where the file names them.
 
+use crate::disk::has_extension;
 use crate::format::hdf5::{DatasetFrames, Hdf5};
 use crate::format::reordered::AxisOrder;
 
-use super::names::parent;
+use crate::format::hdf5::names::parent;
 
 const VIEWS: usize = 0;
 const ROWS: usize = 1;
@@ -18,12 +19,18 @@ fn meaning(name: &str) -> Option<usize> {
     }
 }
 
+/// Its `.tdf` files are Data Exchange, and hold sinograms unless they say otherwise.
+pub(super) fn is_from_elettra(file: &Hdf5) -> bool {
+    has_extension(&file.path, &["tdf"])
+}
+
 /// Data Exchange names the axes on the dataset, NeXus on its group, and CIL in one attribute each.
 fn names(file: &Hdf5, name: &str, frames: &DatasetFrames) -> Option<Vec<String>> {
     let dataset = &frames.dataset;
     let listed = dataset.attribute("axes").or_else(|| file.group_attribute(parent(name), "axes"));
     match listed {
         Some(list) => Some(list.split([':', ',']).map(String::from).collect()),
+        None if is_from_elettra(file) => Some(["y", "theta", "x"].map(String::from).into()),
         None => (0..dataset.lengths.len()).map(|axis| dataset.attribute(&format!("dim{axis}"))).collect(),
     }
 }

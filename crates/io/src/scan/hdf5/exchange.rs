@@ -2,10 +2,11 @@
 
 use sinoray_core::{Layout, Remark};
 
+use super::axes::is_from_elettra;
 use super::exchange_references::{self, Places};
 use super::exchange_unused;
-use super::names::parent;
 use super::reader::ScanReader;
+use crate::format::hdf5::names::parent;
 use crate::format::reordered::AxisOrder;
 use crate::scan::contents::{Metadata, OwnAngles, StoredAngles};
 use crate::scan::exposure::Exposure;
@@ -164,9 +165,13 @@ fn read_metadata(reader: &mut ScanReader<'_>, instrument: &str) -> Metadata {
             ));
         }
     }
+    // Elettra gives electronvolts, with or without the unit.
+    let without_unit =
+        reader.list(&paths(ENERGY)[0]).filter(|(_, unit)| unit.is_none() && is_from_elettra(reader.file));
+    let in_electronvolts = without_unit.map(|(energies, _)| energies[0] / 1e3).filter(|&energy| energy > 0.0);
     Metadata {
         pixel_size_cm,
-        energy_kev: reader.quantity(&paths(ENERGY), kilo_electronvolts),
+        energy_kev: in_electronvolts.or_else(|| reader.quantity(&paths(ENERGY), kilo_electronvolts)),
         distance_cm: reader.quantity(&paths(DISTANCE), centimetres),
         half_tomo: false,
         ..Metadata::default()

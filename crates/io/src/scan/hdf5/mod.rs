@@ -1,14 +1,14 @@
-//! A scan in an HDF5 file: Data Exchange, NeXus, or a dataset on its own.
+//! A scan in an HDF5 file: Data Exchange, NeXus, a beamline's own layout, or a dataset on its own.
 
 mod axes;
 mod cone;
 mod exchange;
 mod exchange_references;
 mod exchange_unused;
-mod find;
-mod names;
+mod fxi;
 mod nexus;
 mod nexus_flip;
+pub(super) mod pieces;
 mod reader;
 
 use std::path::Path;
@@ -16,18 +16,20 @@ use std::sync::Arc;
 
 use sinoray_core::{Layout, Result};
 
-use self::names::{leaf, parent};
 use self::reader::ScanReader;
 use super::contents::Contents;
+use crate::format::hdf5::find::{FXI_DATA, find_data};
+use crate::format::hdf5::names::{leaf, parent};
 use crate::format::hdf5::{DatasetFrames, Hdf5};
 use crate::format::reordered::{AS_STORED, ROWS_AS_FRAMES, reordered};
 
 /// `chosen` is the dataset of the projections, or a group in which to look for it.
 pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Result<Contents> {
     let file = Hdf5::open(path)?;
-    let start = format!("/{}", chosen.unwrap_or("").trim_matches('/'));
-    let data =
-        if file.is_group(&start) { find::find_data(&file, start.trim_end_matches('/'))? } else { start };
+    if let Some(contents) = super::als::open_file(&file, chosen) {
+        return contents;
+    }
+    let data = find_data(&file, chosen)?;
 
     let frames = DatasetFrames::within(file.dataset(&data)?, memory)?;
     let dimensions = frames.axes().len();
@@ -50,6 +52,8 @@ pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Re
     let group = parent(&data);
     if leaf(group).starts_with("exchange") && leaf(&data) == "data" {
         exchange::read(&mut reader, group, stated_order);
+    } else if leaf(&data) == FXI_DATA {
+        fxi::read(&mut reader, group);
     } else if dimensions >= 2 {
         nexus::read(&mut reader, &data)?;
     }

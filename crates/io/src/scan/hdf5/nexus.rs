@@ -2,10 +2,10 @@
 
 use sinoray_core::{Error, Layout, Remark, Result};
 
-use super::names::{leaf, parent, walk};
 use super::reader::ScanReader;
 use super::{cone, nexus_flip};
 use crate::format::hdf5::Hdf5;
+use crate::format::hdf5::names::{leaf, parent, walk};
 use crate::format::reordered::{ROWS_AS_FRAMES, reordered};
 use crate::scan::contents::Metadata;
 use crate::scan::exposure::Exposure;

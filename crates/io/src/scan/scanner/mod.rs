@@ -2,7 +2,6 @@
 //! the axis and the sense of rotation are left to the data.
 
 mod nikon;
-mod settings;
 mod skyscan;
 mod views;
 pub(super) mod zeiss;

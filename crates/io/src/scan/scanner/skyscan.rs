@@ -4,10 +4,10 @@ use std::path::Path;
 
 use sinoray_core::{Error, Remark, Result, WarningCode};
 
-use super::settings::Settings;
 use super::views::{Views, check_square};
 use crate::disk::folder_of;
 use crate::scan::contents::{Contents, Metadata};
+use crate::scan::settings::Settings;
 use crate::text;
 
 const MAX_TABLE_BYTES: u64 = 64 << 20;

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use sinoray_core::limits::MAX_VIEWS;
 use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
-use super::settings::Settings;
 use crate::disk::{has_extension, names_in};
 use crate::format::frames::SeriesFormat;
 use crate::format::tiff::TiffFrames;
-use crate::scan::contents::{Contents, OwnAngles, StoredAngles};
-use crate::text::units::AngleUnit;
+use crate::scan::contents::Contents;
+use crate::scan::settings::Settings;
 
 /// Previews lie among the views, and have shorter numbers or none.
 const LEAST_DIGITS: usize = 4;
@@ -64,26 +63,15 @@ impl Views {
         degrees: impl Fn(usize) -> f64,
     ) -> Result<Contents> {
         let (places, paths): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
-        let frames = TiffFrames.open_series(&paths)?;
+        let frames = TiffFrames.open_series(&paths, None)?;
         if frames.shape()[0] != paths.len() {
             return Err(Error::file(&paths[0], "it has several pages, where one view was expected"));
         }
         let summary = format!("{kind}, {} TIFF files", paths.len());
         let files = [vec![settings.path.to_owned()], paths].concat();
         let mut contents = Contents::new(summary, frames, 3, Some(Layout::Projections), files);
-        let stored = StoredAngles {
-            values: places.iter().copied().map(degrees).collect(),
-            unit: Some(AngleUnit::Degrees),
-        };
-        contents.angles = Ok(Some(OwnAngles { name: "the list of angles".into(), stored }));
-        if places.len() < self.count {
-            let first = (0..).zip(&places).position(|(index, &place)| index != place).unwrap_or(places.len());
-            let missing = self.count - places.len();
-            let text =
-                format!("{missing} of the {} views are missing, the first of them view {first}", self.count);
-            contents.remarks.push(Remark::warning(WarningCode::MissingFiles, text));
-        }
-        contents.places = Some(places);
+        contents.set_degrees("the list of angles", places.iter().copied().map(degrees).collect());
+        contents.set_places(places, self.count);
         Ok(contents)
     }
 }

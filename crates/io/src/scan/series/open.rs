@@ -6,19 +6,24 @@ use std::path::{Path, PathBuf};
 use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
 use super::groups::{Group, Series, ZERO, groups_in};
-use super::listing::{listed, subfolders};
+use super::listing::{is_tiff, listed, subfolders};
 use super::names::{is_folder_of, role_of};
 use super::projections::find_projections;
 use super::references::{find_references, open_groups};
 use super::spacing::Spacing;
-use crate::format::{series_format_names, series_formats};
+use crate::disk::has_extension;
+use crate::format::{SERIES_FORMATS, hdf5, series_format_names};
 use crate::output::{check_not_moving, is_own_folder};
 use crate::scan::contents::Contents;
+use crate::scan::hdf5::pieces;
 use crate::scan::role::Role;
 use crate::text::alternatives;
-use crate::volume::holds_sinograms;
+use crate::volume::recorded_layout;
 
-pub(in crate::scan) fn open(input: &Path) -> Result<Contents> {
+/// With fewer files of another format, a folder is taken to hold metadata, and its frames are sought below it.
+const MIN_OTHER_FILES: usize = 8;
+
+pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>) -> Result<Contents> {
     let mut groups = groups_in(input)?;
     let mut subfolder = None;
     if input.is_dir()
@@ -29,7 +34,7 @@ pub(in crate::scan) fn open(input: &Path) -> Result<Contents> {
         subfolder = Some(found.path);
     }
     let projections = find_projections(&groups)?.ok_or_else(|| no_files(input))?;
-    let mut contents = open_projections(input, &projections)?;
+    let mut contents = open_projections(input, &projections, dataset)?;
     if let Some(subfolder) = &subfolder {
         contents.remarks.push(Remark::info(format!("the projections are those in {}", subfolder.display())));
     }
@@ -53,7 +58,9 @@ pub(in crate::scan) fn open(input: &Path) -> Result<Contents> {
             found = find_references(above, role, &projections);
         }
         remark_on_references(&mut contents.remarks, role, &found, folder);
-        contents.references[role] = open_groups(&found, Some(&projections));
+        if !contents.has_references(role) {
+            contents.references[role] = open_groups(&found, Some(&projections), dataset);
+        }
         contents.files.extend(found.iter().flat_map(Group::paths));
         beside.extend(found);
     }
@@ -65,7 +72,8 @@ pub(in crate::scan) fn open(input: &Path) -> Result<Contents> {
 }
 
 fn could_hold_projections(groups: &[Group]) -> bool {
-    groups.iter().any(|group| role_of(group.first()).is_none())
+    let is_long_enough = |group: &Group| is_tiff(group.first()) || group.files.len() >= MIN_OTHER_FILES;
+    groups.iter().any(|group| role_of(group.first()).is_none() && is_long_enough(group))
 }
 
 struct Subfolder {
@@ -86,6 +94,10 @@ fn find_subfolder(input: &Path) -> Result<Option<Subfolder>> {
             found.push(Subfolder { path, groups });
         }
     }
+    let has_tiff = |subfolder: &Subfolder| subfolder.groups.iter().any(|group| is_tiff(group.first()));
+    if found.iter().any(has_tiff) {
+        found.retain(has_tiff);
+    }
     if found.len() > 1 {
         let paths: Vec<_> = found.into_iter().map(|subfolder| subfolder.path).collect();
         let cause = format!(
@@ -99,7 +111,7 @@ fn find_subfolder(input: &Path) -> Result<Option<Subfolder>> {
 }
 
 fn no_files(input: &Path) -> Error {
-    let usual_extensions = series_formats().flat_map(|format| format.extensions().iter().take(2));
+    let usual_extensions = SERIES_FORMATS.iter().map(|format| format.extensions()[0]);
     let dotted: Vec<_> = usual_extensions.map(|extension| format!(".{extension}")).collect();
     Error::file(
         input,
@@ -107,9 +119,19 @@ fn no_files(input: &Path) -> Error {
     )
 }
 
-fn open_projections(input: &Path, projections: &Series) -> Result<Contents> {
+fn open_projections(input: &Path, projections: &Series, dataset: Option<&str>) -> Result<Contents> {
     let paths = &projections.paths;
-    let frames = projections.format.open_series(paths)?;
+    let is_hdf5 = has_extension(&paths[0], hdf5::EXTENSIONS);
+    if dataset.is_some() && !is_hdf5 {
+        return Err(Error::usage("dataset", format!("{} is not an HDF5 file", paths[0].display())));
+    }
+    if is_hdf5 && paths.len() == 1 {
+        return Err(Error::file(
+            input,
+            format!("it holds no series of frames; if {} is the scan, name that", paths[0].display()),
+        ));
+    }
+    let frames = projections.format.open_series(paths, dataset)?;
     let summary = format!(
         "{} {} files, {} to {}",
         paths.len(),
@@ -121,12 +143,15 @@ fn open_projections(input: &Path, projections: &Series) -> Result<Contents> {
     let layout = if paths.len() == 1 {
         // The pages of a single file could be either.
         None
-    } else if holds_sinograms(input) {
-        Some(Layout::Sinograms)
     } else {
-        Some(Layout::Projections)
+        recorded_layout(input).or(Some(Layout::Projections))
     };
-    Ok(Contents::new(summary, frames, dimensions, layout, paths.clone()))
+    let mut contents = Contents::new(summary, frames, dimensions, layout, paths.clone());
+    contents.take_degrees_from_headers();
+    if is_hdf5 {
+        pieces::add_to(&mut contents, paths, dataset)?;
+    }
+    Ok(contents)
 }
 
 /// Says so if flats or darks were found away from the projections' `folder`, or under several names.
@@ -212,7 +237,7 @@ fn note_gaps(contents: &mut Contents, projections: &Series, references: &[Group]
         return;
     }
     let frames = contents.frames.shape()[0];
-    if frames.is_multiple_of(paths.len()) {
+    if frames.is_multiple_of(paths.len()) && contents.views.is_none() {
         let pages = frames / paths.len();
         contents.places = Some(places.iter().flat_map(|place| place * pages..(place + 1) * pages).collect());
     } else {

@@ -5,7 +5,7 @@ use std::path::Path;
 use sinoray_core::Result;
 
 use super::groups::{Group, NumberedFile, Series, groups_in};
-use super::listing::subfolders;
+use super::listing::{is_tiff, subfolders};
 use super::names::{is_folder_of, is_named_late, role_beside, role_of, stem};
 use crate::scan::references::{AFTER_SCAN, BEFORE_SCAN, ReferenceFrames};
 use crate::scan::role::Role;
@@ -13,7 +13,11 @@ use crate::scan::role::Role;
 /// The flats or darks in a folder: files that are so named, or else all in subfolders that are.
 pub(super) fn find_references(folder: &Path, role: Role, projections: &Series) -> Vec<Group> {
     // This is a search, so a folder that cannot be read just has none.
-    let readable_groups = |folder: &Path| groups_in(folder).unwrap_or_else(|_| Vec::new());
+    let readable_groups = |folder: &Path| {
+        let mut groups = groups_in(folder).unwrap_or_else(|_| Vec::new());
+        groups.retain(|group| is_tiff(group.first()) || group.format.name() == projections.format.name());
+        groups
+    };
     let mut groups = readable_groups(folder);
     groups.retain(|group| {
         group.pattern != projections.pattern && role_beside(group.first(), projections.first()) == Some(role)
@@ -55,6 +59,7 @@ fn keep_those_of_this_scan(groups: &mut Vec<Group>, projections: &Series) {
 pub(in crate::scan) fn open_groups(
     groups: &[Group],
     projections: Option<&Series>,
+    dataset: Option<&str>,
 ) -> Result<ReferenceFrames> {
     let mut before = Vec::new();
     let mut after = Vec::new();
@@ -66,7 +71,7 @@ pub(in crate::scan) fn open_groups(
     let mut references = ReferenceFrames::default();
     for (files, position) in [(before, BEFORE_SCAN), (after, AFTER_SCAN)] {
         for (format, path) in files {
-            references.add_all(format.open_series(std::slice::from_ref(path))?, path, position);
+            references.add_all(format.open_series(std::slice::from_ref(path), dataset)?, path, position);
         }
     }
     Ok(references)

@@ -200,10 +200,12 @@ fn examine(setup: &Setup<'_>, settled: &Options, watcher: &mut Watcher<'_>) -> R
 /// Where this run wrote, and whether it could replace that, is no part of it.
 fn configuration(mended: &Options, path: &Path, shifts_path: Option<&Path>) -> Result<String> {
     let mut saved = mended.only(|flag| {
-        flag.section != Section::Output || ["dtype", "window", "parts"].contains(&flag.name.as_str())
+        flag.section != Section::Output
+            || ["dtype", "window", "parts", "compress", "chunks", "zarr-version"]
+                .contains(&flag.name.as_str())
     });
     if let (Some(Shifts::Given(_)), Some(file)) = (&saved.shifts, shifts_path) {
         saved.shifts = Some(Shifts::File(file.into()));
     }
-    saved.to_config(path.parent().unwrap_or(Path::new("")))
+    saved.to_config(Some(path.parent().unwrap_or(Path::new(""))))
 }

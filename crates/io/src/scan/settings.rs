@@ -1,4 +1,4 @@
-//! The `key=value` lines that scanners write under `[headings]`.
+//! The `key=value` lines that instruments write, perhaps under `[headings]`.
 
 use std::path::Path;
 

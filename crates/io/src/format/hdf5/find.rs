@@ -2,9 +2,11 @@
 
 use sinoray_core::{Error, Result};
 
+use super::Hdf5;
 use super::names::{leaf, parent, walk};
-use crate::format::hdf5::Hdf5;
 
+/// The projections of the FXI beamline at NSLS-II.
+pub(crate) const FXI_DATA: &str = "img_tomo";
 /// A message names so many datasets.
 const MAX_NAMED: usize = 8;
 
@@ -47,15 +49,23 @@ fn is_keyed(file: &Hdf5, name: &str) -> bool {
     leaf(name) == "data" && file.has(&format!("{}/image_key", parent(name)))
 }
 
+/// The path of the projections. `chosen` is that path, or a group in which to look.
+pub(crate) fn find_data(file: &Hdf5, chosen: Option<&str>) -> Result<String> {
+    let start = format!("/{}", chosen.unwrap_or("").trim_matches('/'));
+    if file.is_group(&start) { find_in(file, start.trim_end_matches('/')) } else { Ok(start) }
+}
+
 /// The path of the one scan under a group, which is empty for the root.
-pub(super) fn find_data(file: &Hdf5, group: &str) -> Result<String> {
+fn find_in(file: &Hdf5, group: &str) -> Result<String> {
     let exchange_data = if leaf(group).starts_with("exchange") {
         format!("{group}/data")
     } else {
         format!("{group}/exchange/data")
     };
-    if file.has(&exchange_data) {
-        return Ok(exchange_data);
+    if let Some(usual) =
+        [exchange_data, format!("{group}/{FXI_DATA}")].into_iter().find(|name| file.has(name))
+    {
+        return Ok(usual);
     }
     let names = walk(file, group);
     for candidate in Candidate::SUREST_FIRST {
