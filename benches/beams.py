@@ -214,7 +214,7 @@ def main() -> None:
     depths = {f"plate from files, {n} slices": ["--depth", str(n)] for n in (256, 1024, 2560)}
     small = ["--gpu-memory", "4G", "--memory", "4G"]
     spooled = {f"plate from files, {n} slices in 4 GiB": ["--depth", str(n), *small] for n in (256, 1024)}
-    from_files = {
+    from_files: dict[str, tuple[SetUp, dict[str, list[str]]]] = {
         "cone-files": (SetUp(2880, 2048, 2048, distance=4096), {"2048³ cone from files": []}),
         "plate-files": (PLATE, depths),
         "plate-spooled": (PLATE, spooled),

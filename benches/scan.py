@@ -228,7 +228,7 @@ class Bench:
         return row
 
     def clear_outputs(self) -> None:
-        for folder in (self.output, self.output.with_suffix(".h5.parts")):
+        for folder in (self.output, self.output.with_suffix(".h5.parts"), self.output.with_suffix(".zarr")):
             with ThreadPoolExecutor() as pool:
                 list(pool.map(os.remove, [path for path in folder.rglob("*") if path.is_file()]))
             shutil.rmtree(folder, ignore_errors=True)
@@ -239,6 +239,12 @@ class Bench:
         """Of the last repeat of row 5, against the CPU's."""
         if self.output.is_dir():
             made = tifffile.imread(sorted(self.output.glob("slice_*.tif"))[5 - BAND])
+        elif self.output.with_suffix(".zarr").exists():
+            import tensorstore
+
+            store = {"driver": "file", "path": str(self.output.with_suffix(".zarr") / "0")}
+            array = tensorstore.open({"driver": "zarr3", "kvstore": store}).result()
+            made = array[self.width + 5 - BAND].read().result()
         else:
             with h5py.File(self.output.with_suffix(".h5")) as file:
                 made = file["entry/reconstruction/data"][5 - BAND]
@@ -248,13 +254,25 @@ class Bench:
         command = [self.sinoray, "recon", str(scan or self.scan), "-o", f"{self.output}{suffix}", "--json"]
         return self.timed([*command, "--center", str(self.center), *options], self.error if plain else None)
 
-    def median_of_three(self, *options: str, plain: bool = True) -> Row:
-        rows = [self.recon(*options, plain=plain) for _ in range(3)]
+    def median_of_three(self, *options: str, suffix: str = "/", plain: bool = True) -> Row:
+        rows = [self.recon(*options, suffix=suffix, plain=plain) for _ in range(3)]
         rows.sort(key=lambda row: row.get("seconds", 0))
         return rows[0] if "not_run" in rows[0] else rows[1] | {"all_seconds": [r["seconds"] for r in rows]}
 
     def check(self, *options: str) -> Row:
-        return self.timed([self.sinoray, "check", str(self.scan), "--json", "--overwrite", *options])
+        command = [self.sinoray, "check", str(self.scan), "--json", "--overwrite", *options]
+        rows = sorted((self.timed(command) for _ in range(3)), key=lambda row: row.get("seconds", 0))
+        return rows[1] | {"all_seconds": [row.get("seconds") for row in rows]}
+
+    def batch(self) -> Row:
+        """Twenty scans of 400 views × 64 × 256, each with another centre, beside a command for each."""
+        scans = [str(self.folder / f"small_{number}.h5") for number in range(20)]
+        for number, scan in enumerate(scans):
+            shape = ["--views", "400", "--width", "256", "--rows", "64", "--center", str(126 + number / 7)]
+            subprocess.run([self.sinoray, "phantom", "-o", scan, *shape], capture_output=True, check=True)
+        apart = [self.timed([self.sinoray, "recon", scan, "-o", f"{self.output}.h5"]) for scan in scans]
+        row = self.timed([self.sinoray, "batch", *scans, "-o", f"{self.output}/{{name}}.h5"])
+        return row | {"commands_seconds": sum(one["seconds"] for one in apart)}
 
     def aligned(self) -> Row:
         """With a tilt of 1° and shifts of ±3 pixels, in turns with the plain run."""
@@ -287,6 +305,10 @@ CASES: dict[str, Callable[[Bench], Row]] = {
     "small-memory": lambda bench: bench.recon("--memory", "256M", "--gpu-memory", "2G"),
     "hdf5": lambda bench: bench.recon(suffix=".h5"),
     "hdf5-parts": lambda bench: bench.recon("--parts", suffix=".h5"),
+    "zarr": lambda bench: bench.median_of_three(suffix=".zarr"),
+    "zarr-zstd": lambda bench: bench.recon("--compress", "zstd", suffix=".zarr"),
+    "hdf5-zstd": lambda bench: bench.recon("--compress", "zstd", suffix=".h5", plain=False),
+    "batch": lambda bench: bench.batch(),
     "disk": lambda bench: bench.on_disk(),
     "bitshuffle": lambda bench: bench.recon(scan=bench.compressed_scan()),
     "auto-center": lambda bench: bench.median_of_three("--center", "auto", plain=False),

@@ -38,7 +38,7 @@ def test_als_hdf5(tmp_path, matches):
             group[name] = frame[None]
     matches(tmp_path / "scan.h5", "--pixel-size", "none")
     scan = sinoray.read_scan(tmp_path / "scan.h5")
-    assert [position for position, _ in scan.flat_series] == [-0.5, 19.5, 39.5]
+    assert [position for position, _ in scan._flat_series] == [-0.5, 19.5, 39.5]
     assert (scan.pixel_size_cm, scan.energy_kev) == pytest.approx((1.3e-4, 24))
 
 
@@ -59,7 +59,7 @@ def test_the_real_als_file_gives_its_frames_and_names_its_black_flats(real, tmp_
         stored = {name: group[name][0] for name in sorted(group)}
     scan = sinoray.read_scan(path)
     assert np.array_equal(scan.sinograms.transpose(1, 0, 2), list(stored.values())[:64])
-    assert [len(frames) for _, frames in scan.flat_series + scan.dark_series] == [6, 6, 4]
+    assert [len(frames) for _, frames in [*scan._flat_series, *scan._dark_series]] == [6, 6, 4]
     assert "--skip-flats 6,7,8,9,10,11" in run("recon", path, "-o", tmp_path / "bad.npy").stderr
     made = answer("recon", path, "-o", tmp_path / "v.npy", "--skip-flats", "6,7,8,9,10,11")
     assert abs(made["center"] - 24.1) < 1

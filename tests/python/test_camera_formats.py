@@ -88,9 +88,9 @@ def test_mrc_of_every_mode(tmp_path, dtype):
 def test_mrc_takes_its_angle_file_and_its_pixel(tmp_path, name):
     write_mrc(tmp_path / "x.mrc", samples("f4"), voxel_size=5)
     assert "--range" in run("recon", tmp_path / "x.mrc", "-o", tmp_path / "v.npy", status=2).stderr
-    (tmp_path / name).write_text("  -2.00\n   0.00\n   2.50\n")
+    (tmp_path / name).write_text(" -20.00\n   0.00\n  25.00\n")
     scan = sinoray.read_scan(tmp_path / "x.mrc")
-    assert np.degrees(scan.angles) == pytest.approx([-2, 0, 2.5]) and scan.pixel_size_cm == pytest.approx(
+    assert np.degrees(scan.angles) == pytest.approx([-20, 0, 25]) and scan.pixel_size_cm == pytest.approx(
         5e-8
     )
 
@@ -109,7 +109,8 @@ def test_a_folder_of_frames_with_flats_and_darks(tmp_path, matches, extension, w
 
 def esrf_scan(folder, has_motors=False, darks="dark"):
     folder.mkdir()
-    settings = "TOMO_N= 40\nScanRange= 180\nREF_N= 3\nREF_ON= 40\nDARK_N= 2\nPixelSize= 0.7\nDistance= 35\nEnergy= 19\n"
+    settings = "TOMO_N= 40\nScanRange= 180\nREF_N= 3\nREF_ON= 40\nDARK_N= 2\n"
+    settings += "PixelSize= 0.7\nDistance= 35\nEnergy= 19\n"
     (folder / "rock_2_.info").write_text(settings)
     for number, frame in enumerate([*DATA, DATA[0], DATA[20]]):
         motors = {"motor_mne": "sx somega sz", "motor_pos": f"1 {number * 4.5 + 10} 2"} if has_motors else {}

@@ -124,7 +124,8 @@ def test_saved_sinograms_have_the_steps(tmp_path):
 def test_completions(tmp_path):
     assert all("zarr-version" in run("completions", shell).stdout for shell in ("zsh", "fish"))
     (tmp_path / "script").write_text(run("completions", "bash").stdout)
-    asks = "source script; COMP_WORDS=(sinoray recon --comp); COMP_CWORD=2; _sinoray sinoray --comp recon; echo ${COMPREPLY[@]}"
+    asks = "source ./script; COMP_WORDS=(sinoray recon --comp); COMP_CWORD=2; _sinoray sinoray --comp recon"
+    asks += "; echo ${COMPREPLY[@]}"
     done = subprocess.run(
         [shutil.which("bash"), "-c", asks], cwd=tmp_path, capture_output=True, text=True, check=True
     )

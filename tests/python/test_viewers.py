@@ -51,7 +51,9 @@ def test_imagej_shows_true_lengths_and_values(make):
         count, *voxel, value, unit, value_unit = line.split(maxsplit=6)
         micrometres = {"um": 1, "cm": 1e4}[unit] * np.array(voxel, float)
         assert int(count) == slices and micrometres == pytest.approx([depth, side, side], rel=1e-4), line
-        assert float(value) * side / 2 == pytest.approx(volume[-1, 30, 20], abs=np.ptp(volume) / 200), line
+        assert float(value) * side / 2 == pytest.approx(
+            volume[-1, 30, 20], abs=float(np.ptp(volume)) / 200
+        ), line
         assert (value_unit == "1/cm") == (tifffile.imread(path).dtype.kind == "u")
 
 

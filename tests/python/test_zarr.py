@@ -36,11 +36,11 @@ def halved(volume):
     return even.reshape(np.ravel([(length // 2, 2) for length in even.shape])).mean((1, 3, 5))
 
 
-def assert_is_pyramid_of(path, volume, rounding=1e-6):
+def assert_is_pyramid_of(path, volume, rounding=1e-6, unit=0):
     levels = [read_level(path, level) for level in range(3)]
     assert np.array_equal(levels[0], volume) and not (path / "3").exists()
     for finer, coarser in zip(levels, levels[1:], strict=False):
-        assert np.abs(coarser - halved(finer)).max() <= rounding * np.abs(finer).max()
+        assert np.abs(coarser - halved(finer)).max() <= rounding * np.abs(finer).max() + unit / 2
 
 
 @pytest.mark.parametrize("compress", ["none", "zstd"])
@@ -78,7 +78,7 @@ def test_other_types_and_chunks(scan, tmp_path, dtype):
     said = make(scan, tmp_path / "v.zarr", *options, "--compress", "zstd", "--chunks", "7,33,20").stderr
     assert ("Neuroglancer" in said) == (dtype == "f16")
     stored = np.load(tmp_path / "v.npy")
-    assert_is_pyramid_of(tmp_path / "v.zarr", stored, 1e-3 if dtype == "f16" else 0.501 / stored.max())
+    assert_is_pyramid_of(tmp_path / "v.zarr", stored, *((1e-3, 0) if dtype == "f16" else (0, 1)))
     size = sum(file.stat().st_size for file in (tmp_path / "v.zarr/0").rglob("*") if file.is_file())
     assert size < stored.nbytes
 

@@ -56,7 +56,8 @@ impl Pointwise {
         output: &mut [f32],
     ) -> Tally {
         let [_, views, columns] = self.output_shape(raw.shape());
-        let batch = RawRows { pointwise: self, raw, first_row, floors, columns: raw.shape()[2] };
+        let [zeros, ones] = [0.0, 1.0].map(|level| vec![level; raw.shape()[2]]);
+        let batch = RawRows { pointwise: self, raw, first_row, floors, columns: raw.shape()[2], zeros, ones };
         // Where repair finds nothing, nothing attenuates.
         let transparent = if self.transmission && !self.logarithm { 1.0 } else { 0.0 };
         let scratch = || [batch.columns, columns].map(|length| vec![0.0; length]);
@@ -79,14 +80,6 @@ impl Pointwise {
         };
         let lines = output.par_chunks_mut(columns).enumerate().with_min_len(16);
         lines.map_init(scratch, each_row).reduce(Tally::default, Tally::plus)
-    }
-
-    /// The normalised value, or NaN if the pixel is unusable.
-    #[inline]
-    fn normalise(&self, sample: f32, dark: f32, flat: f32, exposure: f32) -> f32 {
-        let value = (sample - dark) / ((flat - dark) * exposure);
-        let value = if self.exponential { (-value).exp() } else { value };
-        if usable(value) && flat > dark { value } else { f32::NAN }
     }
 
     /// Whether a bin's mean has no logarithm, and needs one.
@@ -121,6 +114,23 @@ struct RawRows<'a> {
     first_row: usize,
     floors: &'a [f32],
     columns: usize,
+    /// A row of each, for a scan without darks or flats.
+    zeros: Vec<f32>,
+    ones: Vec<f32>,
+}
+
+/// A row between two others.
+struct Mixed<'a> {
+    from: &'a [f32],
+    to: &'a [f32],
+    share: f32,
+}
+
+impl Mixed<'_> {
+    fn starting_at(&self, column: usize) -> impl Iterator<Item = f32> {
+        let share = self.share;
+        self.from[column..].iter().zip(&self.to[column..]).map(move |(from, to)| from + share * (to - from))
+    }
 }
 
 impl RawRows<'_> {
@@ -129,34 +139,41 @@ impl RawRows<'_> {
         if self.pointwise.logarithm { self.floors[slice] } else { 0.0 }
     }
 
-    /// One row of the references at a view, as a function of the column.
+    /// One row of the references at a view. Without any, it is `constant`.
     fn reference<'a>(
         &self,
         references: &'a Option<References>,
         row: usize,
         view: usize,
-        otherwise: f32,
-    ) -> impl Fn(usize) -> f32 + 'a {
-        let rows = references.as_ref().map(|references| {
-            let mix = references.mix(view);
-            let start = (self.first_row + row) * self.columns;
-            let row_of =
-                |frame: u32| &references.pixels[frame as usize * references.frame_length() + start..];
-            // The last frame has no next one, and then nothing of the next is mixed in.
-            let next = mix.frame + u32::from(mix.towards_next != 0.0);
-            (row_of(mix.frame), row_of(next), mix.towards_next)
-        });
-        move |column| match rows {
-            Some((from, to, share)) => from[column] + share * (to[column] - from[column]),
-            None => otherwise,
-        }
+        constant: &'a [f32],
+    ) -> Mixed<'a> {
+        let Some(references) = references else { return Mixed { from: constant, to: constant, share: 0.0 } };
+        let mix = references.mix(view);
+        let start = (self.first_row + row) * self.columns;
+        let row_of = |frame: u32| {
+            &references.pixels[frame as usize * references.frame_length() + start..][..self.columns]
+        };
+        // The last frame has no next one, and then nothing of the next is mixed in.
+        let next = mix.frame + u32::from(mix.towards_next != 0.0);
+        Mixed { from: row_of(mix.frame), to: row_of(next), share: mix.towards_next }
     }
 
-    fn normaliser(&self, row: usize, view: usize) -> impl Fn(usize, f32) -> f32 {
-        let dark = self.reference(&self.pointwise.darks, row, view, 0.0);
-        let flat = self.reference(&self.pointwise.flats, row, view, 1.0);
+    /// Normalises the samples of a row from column `first` on. An unusable pixel becomes NaN.
+    fn normalise(&self, row: usize, view: usize, first: usize, samples: &mut [f32]) {
+        let darks = self.reference(&self.pointwise.darks, row, view, &self.zeros);
+        let flats = self.reference(&self.pointwise.flats, row, view, &self.ones);
         let exposure = self.pointwise.exposures.as_ref().map_or(1.0, |exposures| exposures[view]);
-        move |column, sample| self.pointwise.normalise(sample, dark(column), flat(column), exposure)
+        // Each loop is free of branches, so that it is vectorised.
+        for ((sample, dark), flat) in
+            samples.iter_mut().zip(darks.starting_at(first)).zip(flats.starting_at(first))
+        {
+            let value = (*sample - dark) / ((flat - dark) * exposure);
+            *sample = if flat > dark { value } else { f32::NAN };
+        }
+        if self.pointwise.exponential {
+            samples.iter_mut().for_each(|value| *value = (-*value).exp());
+        }
+        samples.iter_mut().for_each(|value| *value = if usable(*value) { *value } else { f32::NAN });
     }
 
     /// Leaves NaN in empty bins, and returns what it met and whether it clipped a bin.
@@ -174,16 +191,23 @@ impl RawRows<'_> {
         let mut tally = Tally::default();
         for row in slice * bin..(slice + 1) * bin {
             self.raw.copy_row(row, view, raw_row);
-            let normalise = self.normaliser(row, view);
-            for (column, sample) in raw_row.iter_mut().enumerate() {
-                *sample = normalise(column, *sample);
-            }
-            for ((values, sum), count) in raw_row.chunks_exact(bin).zip(&mut *sums).zip(&mut *counts) {
-                for value in values {
-                    if value.is_nan() {
-                        tally.unusable += 1;
-                    } else {
-                        tally.not_positive += u64::from(self.pointwise.transmission && *value <= 0.0);
+            self.normalise(row, view, 0, raw_row);
+            let binned = &raw_row[..sums.len() * bin];
+            let unusable: u32 = binned.iter().map(|value| u32::from(value.is_nan())).sum();
+            let not_positive: u32 = binned.iter().map(|&value| u32::from(value <= 0.0)).sum();
+            tally.unusable += u64::from(unusable);
+            tally.not_positive += if self.pointwise.transmission { not_positive.into() } else { 0 };
+            if unusable == 0 && bin == 1 {
+                sums.copy_from_slice(binned);
+                counts.fill(1.0);
+            } else if unusable == 0 {
+                for (values, sum) in binned.chunks_exact(bin).zip(&mut *sums) {
+                    *sum = values.iter().fold(*sum, |sum, value| sum + value);
+                }
+                counts.iter_mut().for_each(|count| *count += bin as f32);
+            } else {
+                for ((values, sum), count) in binned.chunks_exact(bin).zip(&mut *sums).zip(&mut *counts) {
+                    for value in values.iter().filter(|value| !value.is_nan()) {
                         *sum += value;
                         *count += 1.0;
                     }
@@ -206,9 +230,9 @@ impl RawRows<'_> {
         let mut sum = 0.0;
         let mut count = 0.0;
         for row in slice * bin..(slice + 1) * bin {
-            let normalise = self.normaliser(row, view);
             for x in column * bin..(column + 1) * bin {
-                let value = normalise(x, self.raw.sample(row, view, x));
+                let mut value = self.raw.sample(row, view, x);
+                self.normalise(row, view, x, std::slice::from_mut(&mut value));
                 if !value.is_nan() {
                     sum += value;
                     count += 1.0;

@@ -12,6 +12,8 @@ use crate::{Correction, Error, References, Result, Sample};
 /// A frame is doubted if its level is this far from its series', as a share of flat less dark.
 const DOUBTFUL_FLAT: f32 = 0.2;
 const DOUBTFUL_DARK: f32 = 0.05;
+/// A series of flats with less than this share of the brightest one's signal had no beam.
+const DIM_SERIES: f32 = 0.1;
 
 /// Frames that were taken together, reduced to one.
 #[doc(hidden)]
@@ -84,8 +86,27 @@ pub(crate) fn check_references(
         );
     }
     warn_about_outliers("flat", WarningCode::OddFlat, flats, DOUBTFUL_FLAT * (flat - dark), watcher);
+    warn_about_dim_series(flats, dark, watcher);
     warn_about_outliers("dark", WarningCode::OddDark, darks, DOUBTFUL_DARK * (flat - dark), watcher);
     Ok(looks_corrected)
+}
+
+/// The frames of such a series agree with each other, and views beside it would come out far too bright.
+fn warn_about_dim_series(flats: &[ReducedSeries], dark: f32, watcher: &mut Watcher<'_>) {
+    let signal = |series: &ReducedSeries| median_level(&series.levels) - dark;
+    let brightest = flats.iter().map(signal).fold(0.0, f32::max);
+    let dim = flats.iter().filter(|series| signal(series) < DIM_SERIES * brightest);
+    let numbers: Vec<_> =
+        dim.flat_map(|series| &series.levels).map(|(number, _)| number.to_string()).collect();
+    if !numbers.is_empty() {
+        let text = format!(
+            "{} flats have next to no beam, where others average {:.0}; leave them out with `skip_flats={}`",
+            numbers.len(),
+            brightest + dark,
+            numbers.join(",")
+        );
+        watcher.warn(WarningCode::OddFlat, text);
+    }
 }
 
 fn warn_about_outliers(
