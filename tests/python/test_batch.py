@@ -129,3 +129,11 @@ def test_python(scans, tmp_path):
     good, bad = made.scans
     assert good.summary.shape == np.load(good.output).shape == (10, 25, 25) and made.table.exists()
     assert (bad.status, bad.summary) == ("failed", None) and "absent.h5" in bad.error
+
+
+def test_a_kept_volume_keeps_its_warnings(scans, tmp_path):
+    arguments = [scans[0], "-o", tmp_path / "{name}.npy", "--dtype", "u8", "--window", "0:0.01"]
+    first, second = (batch(*arguments)["scans"][0] for _ in range(2))
+    assert (
+        second["status"] == "kept" and "outside-window" in second["warning_codes"] == first["warning_codes"]
+    )

@@ -129,3 +129,21 @@ def test_hdf5_files_beside_a_tiff_scan_change_nothing(tmp_path, matches):
             write_exchange(folder / name)
     assert answer("info", tmp_path)["warnings"] == []
     matches(tmp_path, "--range", 180)
+
+
+def test_sinorays_own_results_are_no_frames(tmp_path, matches):
+    write_tiff_scan(tmp_path / "scan/frames")
+    for name in [*(f"try_{number}.h5" for number in range(9)), "slice.tif", "results/volume.tif"]:
+        run(
+            "recon",
+            tmp_path / "scan",
+            "-o",
+            tmp_path / "scan" / name,
+            "--range",
+            180,
+            "--rows",
+            ":2",
+            "--center",
+            24,
+        )
+    matches(tmp_path / "scan", "--range", 180)

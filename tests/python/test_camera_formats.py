@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sinoray
-from helpers import CENTER, DARKS, DATA, DEGREES, FLATS, answer, run
+from helpers import CENTER, DARKS, DATA, DEGREES, FLATS, answer, run, write_series
 
 
 def frames_of(path, **options):
@@ -180,3 +180,17 @@ def test_the_real_files(real):
     path = real / "cil/sino_0_sum.fits"
     assert np.array_equal(sinoray.read_scan(path).sinograms[0], fits.getdata(path))
     assert abs(answer("center", path, "--values", "counts", "--range", 180)["center"] - 280) < 2
+
+
+def test_fits_views_with_tiff_references(tmp_path, matches):
+    for number, frame in enumerate(DATA):
+        write_fits(tmp_path / f"p_{number}.fits", frame)
+    write_series(tmp_path, "ob_{}.tif", FLATS)
+    matches(write_series(tmp_path, "dc_{}.tif", DARKS), "--range", 180)
+
+
+def test_further_images_of_a_fits_file_are_said(tmp_path):
+    from astropy.io import fits
+
+    fits.HDUList([fits.PrimaryHDU(), *map(fits.ImageHDU, DATA)]).writeto(tmp_path / "x.fits")
+    assert "further images" in answer("info", tmp_path / "x.fits")["warnings"][0]

@@ -130,3 +130,23 @@ def test_completions(tmp_path):
         [shutil.which("bash"), "-c", asks], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert sorted(done.stdout.split()) == ["--compat", "--compress"]
+
+
+def test_saved_projections_keep_their_cone(tmp_path):
+    beam = ["--beam", "cone", "--source-distance", "200px"]
+    run("phantom", "-o", tmp_path / "scan.h5", "--views", 90, "--width", 64, "--rows", 40, *beam)
+    options = [*beam, "--center-row", 21, "--bin", 2, "--pixel-size", "3um"]
+    run("correct", tmp_path / "scan.h5", "-o", tmp_path / "p.h5", *options, "--rows", "4:")
+    run(
+        "recon",
+        tmp_path / "scan.h5",
+        "-o",
+        tmp_path / "v.npy",
+        *options,
+        "--center",
+        31.5,
+        "--backend",
+        "cpu",
+    )
+    run("recon", tmp_path / "p.h5", "-o", tmp_path / "w.npy", "--center", 15.5, "--backend", "cpu")
+    assert distance(np.load(tmp_path / "w.npy")[5:], np.load(tmp_path / "v.npy")[7:]) < 1e-4

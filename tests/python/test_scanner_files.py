@@ -140,16 +140,43 @@ def test_a_zeiss_scan_and_a_nexus_cone_need_no_flag(tmp_path, is_right):
         assert file.openstream("ImageData2/Image101").read() == FRAMES[100].tobytes()
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_stated_shifts_are_undone_whichever_sign_they_have(tmp_path, is_right, sign):
+@pytest.mark.parametrize("signs", [(1, 1), (-1, -1), (1, -1), (-1, 1)])
+def test_stated_shifts_are_undone_whichever_sign_they_have(tmp_path, is_right, signs):
     shifts = np.random.default_rng(0).integers(-2, 3, (120, 2))
     frames = np.round(60000 * np.exp(-FACTOR * CONE.scan(BALLS, shifts=shifts))).astype("u2").swapaxes(0, 1)
-    stated = {f"Alignment/{axis}-Shifts": sign * shifts[:, i].astype("<f4") for i, axis in enumerate("XY")}
+    stated = {
+        f"Alignment/{axis}-Shifts": signs[i] * shifts[:, i].astype("<f4") for i, axis in enumerate("XY")
+    }
     is_right(zeiss(tmp_path / "scan.txrm", frames, **stated))
     log = skyscan(tmp_path / "scan", frames=frames)
-    lines = [f"{view}, {2 * sign * x}, {2 * sign * y}" for view, (x, y) in enumerate(shifts)]
+    lines = [f"{view}, {2 * x}, {2 * y}" for view, (x, y) in enumerate(shifts * signs)]
     log.with_name("bone__TS.csv").write_text("\n".join(["Thermal shift", "", "N, X, Y", *lines]))
     is_right(log)
+
+
+def test_shifts_with_decimal_commas_are_refused(tmp_path):
+    log = skyscan(tmp_path)
+    log.with_name("bone__TS.csv").write_text("N, X, Y\n" + "0, 1,50, -2,25\n" * 120)
+    assert "line 2 has 5 cells" in run("info", log, status=1).stderr
+
+
+def test_a_skyscan_scan_may_lack_its_first_view(tmp_path):
+    log = skyscan(tmp_path)
+    log.with_name("bone_00000000.tif").unlink()
+    with pytest.warns(sinoray.SinorayWarning, match="1 of the 120 views"):
+        assert np.allclose(np.abs(sinoray.read_scan(log).angles), CONE.angles[1:])
+
+
+def test_views_that_look_binned_are_warned_of(tmp_path):
+    path = nikon(tmp_path, text=XTEKCT.replace("X=70", "X=140").replace("Y=45", "Y=90"))
+    with pytest.warns(sinoray.SinorayWarning, match="detector_pixel=.?0.8mm"):
+        sinoray.read_scan(path)
+
+
+def test_laminography_does_not_drop_a_stated_cone_unasked(tmp_path):
+    call = ["recon", nikon(tmp_path), "-o", tmp_path / "v.npy", "--lamino", 20]
+    assert "--beam parallel" in run(*call, status=2).stderr
+    run(*call, "--beam", "parallel", "--center", 36)
 
 
 def test_nikons_measured_angles_are_used(tmp_path):

@@ -1,4 +1,4 @@
-//! Scans in, volumes out. `docs/formats.md` describes what is recognised and what is written.
+//! Scans in, volumes out. `docs/formats.md` describes what is recognised, and `docs/outputs.md` what is written.
 //!
 //! A [`Scan`] is whatever an instrument saved: HDF5, TIFF, FITS, EDF, MRC or `.npy`, with its flats, darks and
 //! angles. A [`Destination`] becomes a [`VolumeWriter`], whose output appears under its name only

@@ -10,6 +10,8 @@ use crate::{AxisEstimate, AxisFinder, Cancel, Error, Result};
 
 /// Stated shifts are taken with the other sign if that leaves at most this share of the disagreement.
 const OTHER_SIGN_LEAVES: f64 = 0.85;
+/// Horizontal, then vertical. Both come first, since a weak vertical shift most likely follows the horizontal one.
+const OTHER_SIGNS: [[f64; 2]; 3] = [[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0]];
 
 impl Subject<'_> {
     /// A finder that keeps what the options give, once any file of shifts is read. Level, parallel rays need none.
@@ -41,7 +43,7 @@ impl Subject<'_> {
         finder: AxisFinder,
         settled: &mut Options,
         has_stated_shifts: bool,
-        kept: &Memo<AxisFinder, (AxisEstimate, bool)>,
+        kept: &Memo<AxisFinder, (AxisEstimate, [f64; 2])>,
         watcher: &mut Watcher<'_>,
     ) -> Result<Option<AxisEstimate>> {
         if matches!(settled.shifts, Some(Shifts::Auto | Shifts::Stored)) {
@@ -50,25 +52,25 @@ impl Subject<'_> {
                 "they can be estimated only for level, parallel rays; give a file",
             ));
         }
-        let negated: Vec<_> = self.views.shifts.iter().map(|shift| shift.map(|by| -by)).collect();
+        let with_signs = |signs: [f64; 2]| -> Vec<_> {
+            self.views.shifts.iter().map(|shift| [signs[0] * shift[0], signs[1] * shift[1]]).collect()
+        };
         let find = || {
-            let stated = finder.find_in(self.scan)?;
-            let other = has_stated_shifts
-                .then(|| finder.clone().shifts(negated.clone()).find_in(self.scan))
-                .transpose()?;
-            Ok(match other {
-                Some(other) if 1.001 - other.score < OTHER_SIGN_LEAVES * (1.0 - stated.score) => {
-                    (other, true)
+            let mut best = (finder.find_in(self.scan)?, [1.0; 2]);
+            for signs in OTHER_SIGNS.into_iter().filter(|_| has_stated_shifts) {
+                let other = finder.clone().shifts(with_signs(signs)).find_in(self.scan)?;
+                if 1.001 - other.score < OTHER_SIGN_LEAVES * (1.0 - best.0.score) {
+                    best = (other, signs);
                 }
-                _ => (stated, false),
-            })
+            }
+            Ok(best)
         };
         let sought = [
             ("lamino", settled.lamino == Some(Lamino::Auto)),
             ("tilt", settled.tilt == Some(Tilt::Auto)),
             ("center", !matches!(settled.center, Some(Center::At(_)))),
         ];
-        let (mut estimate, are_shifts_negated) =
+        let (mut estimate, signs) =
             match (kept.get_or_make(finder.clone(), find), sought.iter().find(|sought| sought.1)) {
                 (Ok(found), _) => found,
                 (Err(error @ Error::Invalid { .. }), Some((option, _))) => {
@@ -79,9 +81,14 @@ impl Subject<'_> {
                 (Err(error), _) => return Err(error),
             };
         estimate.center += self.first_column;
-        if are_shifts_negated {
-            watcher.info("the file's shifts fit the scan with the other sign, and are taken so");
-            settled.shifts = Some(Shifts::Given(negated.into()));
+        if signs != [1.0; 2] {
+            let which = match signs.map(f64::is_sign_negative) {
+                [true, false] => "horizontal shifts",
+                [false, true] => "vertical shifts",
+                _ => "shifts",
+            };
+            watcher.info(format!("the file's {which} fit the scan with the other sign, and are taken so"));
+            settled.shifts = Some(Shifts::Given(with_signs(signs).into()));
         }
         if settled.tilt == Some(Tilt::Auto) {
             let degrees = estimate.tilt_degrees.unwrap_or(0.0);

@@ -61,7 +61,7 @@ pub(crate) struct Estimates {
     threshold: Memo<Domain, f64>,
     alignment: Memo<AlignmentQuestion, AlignmentEstimate>,
     /// With whether the file's shifts have the other sign.
-    axis: Memo<AxisFinder, (AxisEstimate, bool)>,
+    axis: Memo<AxisFinder, (AxisEstimate, [f64; 2])>,
 }
 
 #[derive(Clone)]

@@ -165,7 +165,7 @@ impl GeometryBuilder {
         let fans = self.fans(&axes)?;
         let half_angle = |fan: &Fan| self.covered(fan.half_angles(columns));
         let narrowest = fans.iter().map(half_angle).fold(f64::MAX, f64::min);
-        let (coverage, short_scan, needed_arc) = match self.rays {
+        let (coverage, gaps, needed_arc) = match self.rays {
             Rays::Inclined(inclination) if inclination != 0.0 && half_tomo => {
                 return Err(Error::invalid(
                     "a laminography scan",
@@ -179,8 +179,8 @@ impl GeometryBuilder {
             _ if half_tomo => (view_weights::by_coverage(&angles, TAU), None, TAU),
             _ if fans.is_empty() => (view_weights::by_coverage(&angles, PI), None, PI),
             _ => {
-                let (coverage, short_scan) = redundancy::of_fans(&angles, narrowest);
-                (coverage, short_scan, PI + 2.0 * narrowest)
+                let (coverage, gaps) = redundancy::of_fans(&angles, narrowest);
+                (coverage, gaps, PI + 2.0 * narrowest)
             }
         };
         let by_view =
@@ -190,12 +190,12 @@ impl GeometryBuilder {
         weights.views = by_view.iter().map(|weight| (weight / largest) as f32).collect();
         // In a cone, the cosine depends on the row too, and is applied with it.
         let has_cosine = matches!(self.rays, Rays::Fan(_));
-        if has_cosine || short_scan.is_some() {
-            let differs_by_view = short_scan.is_some() || shifts.iter().any(|&shift| shift != 0.0);
+        if has_cosine || gaps.is_some() {
+            let differs_by_view = gaps.is_some() || shifts.iter().any(|&shift| shift != 0.0);
             weights.weigh_samples(differs_by_view, |view, column| {
                 let gamma = fans[view].angle(column as f64);
                 let cosine = if has_cosine { gamma.cos() } else { 1.0 };
-                cosine * short_scan.map_or(1.0, |scan| scan.weight(angles[view], gamma))
+                cosine * gaps.as_ref().map_or(1.0, |gaps| gaps.weight(angles[view], gamma))
             })?;
         }
         // Half-tomo sees this many columns from both sides.

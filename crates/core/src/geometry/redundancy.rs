@@ -1,12 +1,14 @@
 //! How much each ray counts in a beam that spreads, where a line is met once or twice in a turn.
 
-use std::f64::consts::{FRAC_PI_4, PI, TAU};
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, TAU};
 
 use super::Wedge;
 use super::view_weights::{Coverage, by_coverage};
 
 /// A short scan may lack this much of its arc without a word, in radians. Scanners round their arcs.
 const SLACK: f64 = PI / 180.0;
+/// Views count less and less over this angle before one of several gaps.
+const TAPER: f64 = 20.0 * PI / 180.0;
 
 /// The rays of one view, seen along the axis.
 #[derive(Clone, Copy, Debug)]
@@ -37,16 +39,60 @@ impl Fan {
     }
 }
 
-/// The directions of a scan that is less than a full turn.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct ShortScan {
+/// The gaps in a turn, in their order. There is at least one.
+pub(super) struct Gaps(Vec<Wedge>);
+
+impl Gaps {
+    /// The share of its line that a ray of angle γ in the view at `angle` stands for.
+    pub fn weight(&self, angle: f64, gamma: f64) -> f64 {
+        if let [gap] = self.0[..] {
+            return ShortScan { first: gap.start + gap.width, arc: TAU - gap.width }.weight(angle, gamma);
+        }
+        // As in Noo, Defrise, Clackdoyle and Kudo, Phys. Med. Biol. 47, 2002.
+        let other = self.trust(angle + PI + 2.0 * gamma);
+        if other == 0.0 {
+            return 1.0;
+        }
+        let own = self.trust(angle);
+        own / (own + other)
+    }
+
+    /// 0 within a gap, rising smoothly to 1 away from them.
+    fn trust(&self, angle: f64) -> f64 {
+        let Self(gaps) = self;
+        let angle = angle.rem_euclid(TAU);
+        let next = gaps.partition_point(|gap| gap.start < angle);
+        let before = gaps[(next + gaps.len() - 1) % gaps.len()];
+        let since = (angle - before.start).rem_euclid(TAU) - before.width;
+        let until = (gaps[next % gaps.len()].start - angle).rem_euclid(TAU);
+        let rise = |distance: f64| (FRAC_PI_2 * (distance / TAPER).clamp(0.0, 1.0)).sin().powi(2);
+        rise(since) * rise(until)
+    }
+
+    /// The directions whose lines are met from neither end.
+    fn missing(&self, half_angle: f64) -> impl Iterator<Item = Wedge> {
+        let middle = |gap: &Wedge| gap.start + gap.width / 2.0;
+        self.0.iter().enumerate().map(move |(index, gap)| {
+            let overlap = |other: &Wedge| {
+                let from_opposite = ((middle(other) - middle(gap)).rem_euclid(TAU) - PI).abs();
+                let shared = (gap.width + other.width) / 2.0 + 2.0 * half_angle - from_opposite;
+                shared.min(other.width + 4.0 * half_angle)
+            };
+            let widest = self.0[index..].iter().map(overlap).fold(0.0, f64::max);
+            Wedge { start: gap.start, width: widest.min(gap.width) }
+        })
+    }
+}
+
+/// The directions of a scan with one gap.
+struct ShortScan {
     first: f64,
     arc: f64,
 }
 
 impl ShortScan {
     /// Parker's weight (Med. Phys. 9, 1982), for a ray of angle γ in the view at `angle`.
-    pub fn weight(&self, angle: f64, gamma: f64) -> f64 {
+    fn weight(&self, angle: f64, gamma: f64) -> f64 {
         // Rounding must not put the first view at the end of the turn.
         let spare = (TAU - self.arc) / 2.0;
         let turned = ((angle - self.first + spare).rem_euclid(TAU) - spare).clamp(0.0, self.arc);
@@ -62,21 +108,17 @@ impl ShortScan {
     }
 }
 
-/// The views' weights and what they miss. If they leave a gap in the turn, their rays need the short scan's weights too.
-pub(super) fn of_fans(angles: &[f64], half_angle: f64) -> (Coverage, Option<ShortScan>) {
-    let mut coverage = by_coverage(angles, TAU);
-    let widest = (0..coverage.wedges.len()).max_by(|&a, &b| {
-        let [first, second] = [a, b].map(|index| coverage.wedges[index].width);
-        first.total_cmp(&second)
-    });
-    let Some(widest) = widest else { return (coverage.scaled(0.5), None) };
-    let gap = coverage.wedges.remove(widest);
-    let arc = TAU - gap.width;
-    let missing = PI + 2.0 * half_angle - arc;
-    if missing > SLACK.max(arc / angles.len() as f64) {
-        coverage.wedges.push(Wedge { start: gap.start, width: missing });
+/// The views' weights and what they miss. If they leave gaps in the turn, their rays need the gaps' weights too.
+pub(super) fn of_fans(angles: &[f64], half_angle: f64) -> (Coverage, Option<Gaps>) {
+    let coverage = by_coverage(angles, TAU);
+    if coverage.wedges.is_empty() {
+        return (coverage.scaled(0.5), None);
     }
-    (coverage, Some(ShortScan { first: gap.start + gap.width, arc }))
+    let arc = TAU - coverage.wedges.iter().map(|gap| gap.width).sum::<f64>();
+    let slack = SLACK.max(arc / angles.len() as f64);
+    let gaps = Gaps(coverage.wedges);
+    let wedges = gaps.missing(half_angle).filter(|wedge| wedge.width > slack).collect();
+    (Coverage { wedges, ..coverage }, Some(gaps))
 }
 
 /// In laminography opposite views differ, so a turn with gaps is incomplete. They then stand in for each other
@@ -92,6 +134,19 @@ pub(super) fn of_inclined(angles: &[f64], inclination: f64) -> Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gaps_miss_lines_only_where_they_face_each_other() {
+        let without = |gaps: [std::ops::Range<i32>; 2]| {
+            let kept = (0..360).filter(|degree| !gaps.iter().any(|gap| gap.contains(degree)));
+            of_fans(&Vec::from_iter(kept.map(|degree| f64::from(degree).to_radians())), 0.1).0.wedges
+        };
+        assert_eq!(without([80..90, 200..210]), []);
+        let [wedge] = without([80..90, 260..270])[..] else { panic!("one pair of gaps is one wedge") };
+        assert!(
+            (wedge.start.to_degrees() - 79.0).abs() < 1e-9 && (wedge.width.to_degrees() - 11.0).abs() < 1e-9
+        );
+    }
 
     #[test]
     fn the_two_meetings_with_a_line_weigh_one_together() {

@@ -17,6 +17,7 @@ use crate::disk::open_file;
 const EXTENSIONS: &[&str] = &["fits", "fit", "fts"];
 /// The image must begin within so many bytes. Without a limit, a header that has no end would fill the memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+const BLOCK_BYTES: u64 = 2880;
 
 #[derive(Debug)]
 pub(crate) struct FitsFrames;
@@ -36,12 +37,18 @@ impl FrameFormat for FitsFrames {
 
     fn open(&self, path: &Path) -> Result<FrameFile> {
         let (file, length) = open_file(path)?;
-        for unit in Fits::from_reader(BufReader::new(file.take(MAX_HEADER_BYTES))) {
+        for unit in Fits::from_reader(BufReader::new((&file).take(MAX_HEADER_BYTES))) {
             match unit.map_err(|error| damaged(path, error))? {
                 HDU::Primary(image) | HDU::XImage(image)
                     if !image.get_header().get_xtension().get_naxis().is_empty() =>
                 {
-                    return Ok(FrameFile::of_pages("FITS file", frames((path, length), &image)?));
+                    let opened = FrameFile::of_pages("FITS file", frames((path, length), &image)?);
+                    let next = image.get_data_unit_byte_offset()
+                        + image.get_data_unit_byte_size().next_multiple_of(BLOCK_BYTES);
+                    return Ok(FrameFile {
+                        has_more: has_signature(&file, next, b"XTENSION= 'IMAGE"),
+                        ..opened
+                    });
                 }
                 HDU::XBinaryTable(table) if table.get_header().get("ZIMAGE").is_some() => {
                     return Err(Error::file(

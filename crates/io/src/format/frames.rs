@@ -51,6 +51,8 @@ pub(crate) struct FrameFile {
     pub pixel_size_cm: Option<f64>,
     /// The extensions of the file that may lie beside it with its angles in degrees.
     pub angle_extensions: &'static [&'static str],
+    /// Whether it has further images, which are not read.
+    pub has_more: bool,
 }
 
 impl FrameFile {
@@ -60,7 +62,15 @@ impl FrameFile {
         dimensions: usize,
         layout: Option<Layout>,
     ) -> Self {
-        Self { summary, frames, dimensions, layout, pixel_size_cm: None, angle_extensions: &[] }
+        Self {
+            summary,
+            frames,
+            dimensions,
+            layout,
+            pixel_size_cm: None,
+            angle_extensions: &[],
+            has_more: false,
+        }
     }
 
     /// One frame is a sinogram, and several may be anything.

@@ -36,10 +36,14 @@ fn sort(names: impl Iterator<Item = String>) -> Option<Sorted> {
     let mut by_prefix: BTreeMap<String, Names> = BTreeMap::new();
     let parts = |name: &str| {
         let (rest, view) = name.strip_suffix(".tif")?.rsplit_once('_')?;
-        let (prefix, repeat) = rest.rsplit_once('_').filter(|_| !name.starts_with('.'))?;
+        // With one number, a flat or dark does not say when it was taken.
+        if rest.ends_with("bak") || rest.ends_with("drk") {
+            return Some((rest.to_owned(), [0, view.parse().ok()?]));
+        }
+        let (prefix, repeat) = rest.rsplit_once('_')?;
         Some((prefix.to_owned(), [view.parse().ok()?, repeat.parse().ok()?]))
     };
-    for name in names {
+    for name in names.filter(|name| !name.starts_with('.')) {
         if let Some((prefix, numbers)) = parts(&name) {
             by_prefix.entry(prefix).or_default().insert(numbers, name);
         }

@@ -12,6 +12,7 @@ use super::references::ReferenceFrames;
 use super::role::{ByRole, Role};
 use super::series::groups::Series;
 use crate::format::frames::Frames;
+use crate::record::Description;
 use crate::text::units::AngleUnit;
 
 /// What the files say of the set-up.
@@ -43,6 +44,22 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// The key of a record's `run` that says how corrected line integrals were taken.
+    #[doc(hidden)]
+    pub const RECORD_KEY: &str = "scan";
+
+    pub(super) fn of_record(record: &Description) -> Option<Self> {
+        let scan = record.run.get(Self::RECORD_KEY)?;
+        Some(Self {
+            pixel_size_cm: record.voxel_size_cm,
+            half_tomo: scan["half_tomo"] == true,
+            beam: scan["beam"].as_str().and_then(|beam| beam.parse().ok()),
+            source_distance: scan["source_distance_pixels"].as_f64().map(Length::Pixels),
+            center_row: scan["center_row"].as_f64(),
+            ..Self::default()
+        })
+    }
+
     /// A cone, with lengths in centimetres.
     pub(super) fn of_scanner(source: f64, detector: f64, pitch: f64) -> Self {
         Self {

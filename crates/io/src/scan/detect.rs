@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use sinoray_core::{Error, Layout, Remark, Result};
+use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
-use super::contents::Contents;
+use super::contents::{Contents, Metadata};
 use super::series::listing::is_glob;
 use super::{als, angles, esrf, hdf5, scanner, series};
 use crate::disk::{self, has_extension};
 use crate::format::frames::FrameFile;
 use crate::format::{self, FRAME_FORMATS};
 use crate::text::alternatives;
-use crate::volume::recorded_layout;
+use crate::volume::{recorded_layout, stored_description};
 
 /// Opens a file, a folder or a glob. Only an HDF5 file has a `dataset`. No chunk is decoded that does
 /// not fit the `memory`.
@@ -35,6 +35,9 @@ pub(super) fn open_scan(input: &Path, dataset: Option<&str>, memory: Option<u64>
         }
     }
     let mut contents = open(input, dataset, memory)?;
+    if let Some(record) = stored_description(input).filter(|record| record.layout().is_some()) {
+        contents.metadata = Metadata::of_record(&record).unwrap_or(contents.metadata);
+    }
     if let Some(folder) = contents.series.as_ref().map(|series| disk::folder_of(series.first()).to_owned()) {
         scanner::warn_of_unused(&folder, &mut contents);
     }
@@ -73,6 +76,10 @@ fn contents_of(path: &Path, opened: FrameFile) -> Contents {
     );
     contents.metadata.pixel_size_cm = opened.pixel_size_cm;
     contents.take_degrees_from_headers();
+    if opened.has_more {
+        let text = "it has further images, and only the first is read; save a scan as one 3D image, or a file for each view";
+        contents.remarks.push(Remark::warning(WarningCode::FilesLeftOut, text));
+    }
     let beside = |extension| [path.with_extension(extension), disk::beside(path, extension)];
     if let Some(angle_file) =
         opened.angle_extensions.iter().copied().flat_map(beside).find(|path| path.is_file())

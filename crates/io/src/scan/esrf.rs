@@ -59,6 +59,9 @@ fn read(info: &Path, mut views: Vec<(usize, PathBuf)>, files: &Files<'_>) -> Res
         return Err(settings.refuse("TOMO_N", &format!("{planned}, beyond the limit of {MAX_VIEWS}")));
     }
     let returns = views.split_off(views.partition_point(|(number, _)| *number < planned as usize));
+    if views.is_empty() {
+        return Err(settings.refuse("TOMO_N", &format!("{planned}, but no view has a lower number")));
+    }
     let (places, paths): (Vec<_>, Vec<_>) = views.into_iter().unzip();
     let frames = EDF_SERIES.open_series(&paths, None)?;
     if frames.shape()[0] != paths.len() {

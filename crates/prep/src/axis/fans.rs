@@ -183,7 +183,7 @@ fn refined(turn: &Turn, distance: f64, start: f64) -> Peak {
         if peak.score < SURE && best.score > peak.score {
             break;
         }
-        best = Peak { at: level.on_detector(peak.at), score: peak.score };
+        best = Peak { at: level.on_detector(peak.at), score: peak.score.max(best.score) };
         if level.bin == 1 {
             break;
         }

@@ -120,6 +120,15 @@ pub fn sweep(
 /// Checks that the shards of `output` are complete and agree, and joins them. HDF5 gets a virtual
 /// dataset, `.npy`, TIFF and Zarr get a copy, and a folder is only checked.
 pub fn merge(output: &Path, overwrite: bool, watcher: &mut Watcher<'_>) -> Result<Merged> {
+    if template::has_field(output, "{index}")
+        && !output.exists()
+        && !output.with_added_extension("shards").exists()
+    {
+        return Err(crate::Error::usage(
+            "output",
+            "merge each volume of a series by its own name, without {index}",
+        ));
+    }
     let cancel = watcher.cancel.clone();
     let mut progress = |done, total| watcher.progress("merging", "slices", done, total);
     let merged = sinoray_io::merge(output, overwrite, &cancel, &mut progress)?;

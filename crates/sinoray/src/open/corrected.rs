@@ -6,15 +6,16 @@ use std::path::Path;
 
 use ndarray::ArrayView3;
 use rayon::prelude::*;
+use serde_json::{Value, json};
 use sinoray_core::memory;
-use sinoray_io::{Description, Destination, Opened, VolumeWriter};
+use sinoray_io::{Beam, Description, Destination, Format, Metadata, Opened, VolumeWriter};
 
 use super::OpenScan;
 use super::feed::Feed;
 use super::setup::Setup;
 use super::write::{VolumeSink, finish};
 use crate::options::{Flag, Options, Section};
-use crate::recipe::{OutputRecipe, Record};
+use crate::recipe::{OutputRecipe, Rays, Record};
 use crate::watcher::Watcher;
 use crate::{Block, Error, Job, Layout, Report, Result, Sink, checks};
 
@@ -72,7 +73,26 @@ fn describe(setup: &Setup<'_>, layout: Layout) -> Result<Description> {
     description.voxel_size_cm = setup.recipe.voxel_size_cm();
     description.input_fingerprint = setup.scan.fingerprint()?;
     description.run.insert("input".into(), setup.open.input.display().to_string().into());
+    description.run.insert(Metadata::RECORD_KEY.into(), taken_as(setup));
     Ok(description)
+}
+
+/// The beam, in the binned rows and columns that are saved.
+fn taken_as(setup: &Setup<'_>) -> Value {
+    let bin = setup.recipe.prepare.bin as f64;
+    let (beam, center_row) = match setup.recipe.beam.rays {
+        Rays::Fan { .. } => (Some(Beam::Fan), None),
+        Rays::Cone { center_row, .. } => {
+            (Some(Beam::Cone), Some((center_row + 0.5) / bin - 0.5 - setup.slices[0] as f64))
+        }
+        _ => (None, None),
+    };
+    json!({
+        "half_tomo": setup.recipe.beam.half_tomo,
+        "beam": beam.map(Beam::name),
+        "source_distance_pixels": setup.recipe.beam.rays.source_distance().map(|distance| distance / bin),
+        "center_row": center_row,
+    })
 }
 
 fn write(
@@ -84,6 +104,9 @@ fn write(
     let destination =
         output.lay_out(Destination::claim(&output.path, output.existing, &setup.inputs)?)?.not_resumable();
     let workplace = setup.running.scratch.as_deref().unwrap_or(destination.workplace()).to_owned();
+    if destination.format() != Format::Hdf5 {
+        watcher.info("only HDF5 holds the angles, so a reconstruction of this will need `range` or `angles`");
+    }
     let description = describe(setup, layout)?;
     let shape = description.shape;
     let Opened::Writer(writer) = destination.open(description)? else { return Ok(shape) };

@@ -213,7 +213,7 @@ impl OpenScan {
             return self.write_plane(options, plane, &order, watcher);
         }
         self.run(options, watcher, |setup, watcher| {
-            series::warn_of_several_turns(setup.angles(), watcher);
+            series::warn_of_several_turns(setup.angles(), setup.recipe.beam.rays, watcher);
             write::write(setup, &order, watcher)
         })
     }

@@ -76,7 +76,7 @@ impl OpenScan {
             let Image { values, mut description, summary } =
                 image(setup, flat_axis, destination.workplace(), watcher)?;
             description.shape = [1, values.nrows(), values.ncols()];
-            description.detector_rows.truncate(1);
+            description.detector_rows = vec![0];
             description.parameters.insert("plane".into(), plane.to_string().into());
             if setup.recipe.encoding.needs_measuring() {
                 let [least, greatest] = percentiles(values.iter().copied(), [0.0, 1.0]).unwrap_or_default();
@@ -90,6 +90,8 @@ impl OpenScan {
                 summary.clamped = writer.clamped();
                 super::write::tell_of_clamping(setup, &summary, watcher);
                 finish(*writer, watcher)?;
+            } else {
+                summary.resumed = 1;
             }
             saved_shifts.write().map(|()| summary)
         };

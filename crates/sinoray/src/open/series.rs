@@ -3,7 +3,7 @@
 use std::f64::consts::{PI, TAU};
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::Path;
 
 use sinoray_core::WarningCode;
 use sinoray_io::{Destination, Format, Opened, StoredViews, VolumeWriter};
@@ -14,6 +14,7 @@ use super::{OpenScan, Summary};
 use crate::files::template::{fill, has_field};
 use crate::options::{Options, Series};
 use crate::recipe::Encoding;
+use crate::recipe::Rays;
 use crate::watcher::{Event, Watcher};
 use crate::{Error, Result};
 
@@ -32,15 +33,16 @@ fn rotation(angles: &[f64]) -> Vec<f64> {
     turned.into_iter().map(f64::abs).collect()
 }
 
-pub(super) fn warn_of_several_turns(angles: &[f64], watcher: &mut Watcher<'_>) {
+pub(super) fn warn_of_several_turns(angles: &[f64], rays: Rays, watcher: &mut Watcher<'_>) {
     let total = rotation(angles)[angles.len() - 1];
     let step = total / (angles.len() - 1).max(1) as f64;
     if total > SEVERAL_TURNS && step < LONGEST_STEP {
+        let (window, name) = if rays.are_level_and_parallel() { (PI, "half turn") } else { (TAU, "turn") };
         let text = format!(
             "the views cover {:.1} turns, which are averaged into one volume; if the sample changed, `series={:.0}` \
-             gives a volume for each half turn",
+             gives a volume for each {name}",
             (total + step) / TAU,
-            PI / step
+            window / step
         );
         watcher.warn(WarningCode::SeveralTurns, text);
     }
@@ -97,14 +99,21 @@ impl OpenScan {
             if has_time_axis {
                 return self.write_in_time(&windows, series, order, &progress, watcher);
             }
+            // Numbers of one length sort rightly in any viewer.
+            let width = (total - 1).to_string().len();
+            let numbered = |path: &Path, index: usize| fill(path, INDEX, format!("{index:0width$}").as_ref());
+            if options.shard.is_none() {
+                for index in 0..total {
+                    Destination::claim(&numbered(&output.path, index), output.existing, self.scan.files())?;
+                }
+            }
             let mut summaries = Vec::new();
             for (index, mut window) in windows.into_iter().enumerate() {
-                // Numbers of one length sort rightly in any viewer.
-                let number = format!("{index:0width$}", width = (total - 1).to_string().len());
-                let numbered = |path: Option<PathBuf>| path.map(|path| fill(&path, INDEX, number.as_ref()));
-                window.output = numbered(window.output);
-                window.preview = numbered(window.preview);
-                window.save_shifts = numbered(window.save_shifts);
+                for path in
+                    [&mut window.output, &mut window.preview, &mut window.save_shifts].into_iter().flatten()
+                {
+                    *path = numbered(path, index);
+                }
                 summaries.push(self.write_one(&window, order.spare_plan, watcher)?);
                 progress(index + 1);
             }

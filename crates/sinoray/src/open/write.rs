@@ -286,7 +286,10 @@ fn tell_of_complete(setup: &Setup<'_>, output: &Path, preview: Option<&Path>, wa
     let what = if setup.running.shard.is_some() { "this shard of " } else { "" };
     watcher.info(format!("{what}{} is complete already", output.display()));
     if let Some(path) = preview.filter(|path| !path.exists()) {
-        let text = format!("{} is not written, as there is nothing to resume", path.display());
+        let text = format!(
+            "{} is not written, as no slices are made; `preview` alone, without `output`, makes it",
+            path.display()
+        );
         watcher.warn(WarningCode::PreviewSkipped, text);
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sinoray_core::wording::Spelling;
 use sinoray_core::{Remark, WarningCode};
+use sinoray_io::Format;
 use sinoray_io::text::{self, excerpt};
 use toml::{Table, Value};
 
@@ -39,6 +40,12 @@ impl Options {
     pub fn from_config(path: &Path) -> Result<Self> {
         let text = match sinoray_io::stored_description(path) {
             Some(description) => description.to_json(),
+            None if path.exists() && path.extension().is_some() && Format::of(path).is_ok() => {
+                return Err(Error::file(
+                    path,
+                    "it is no configuration, and no volume with a record of sinoray's",
+                ));
+            }
             None => text::read(path, MAX_BYTES)?,
         };
         let record =

@@ -44,7 +44,7 @@ pub(crate) struct Lengths {
 
 impl Options {
     fn beam_of(&self, metadata: &Metadata) -> Beam {
-        self.beam.or(metadata.beam.filter(|_| self.lamino.is_none())).unwrap_or(Beam::Parallel)
+        self.beam.or(metadata.beam).unwrap_or(Beam::Parallel)
     }
 }
 
@@ -124,6 +124,10 @@ impl Rays {
         let source_distance =
             || source_in_pixels(options.source_distance.or(metadata.source_distance), lengths);
         match (options.beam_of(metadata), options.lamino) {
+            (Beam::Fan | Beam::Cone, Some(lamino)) if lamino != Lamino::Degrees(0.0) => Err(Error::usage(
+                "lamino",
+                "it takes parallel rays, and the scan states that its beam spreads; `beam=parallel` ignores that",
+            )),
             (Beam::Fan, _) => Ok(Self::Fan { source_distance: source_distance()? }),
             (Beam::Cone, _) => Ok(Self::Cone { source_distance: source_distance()?, center_row }),
             // A beam that is said to be parallel can be compared with the same scan's cone.

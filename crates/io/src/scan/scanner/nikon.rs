@@ -38,6 +38,7 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
         within.as_deref().unwrap_or(folder),
         &prefixes,
         settings.required("Projections")?,
+        1,
     )?;
 
     let tables = names.into_iter().flat_map(|name| [format!("{name}.ang"), format!("{name}_ctdata.txt")]);
@@ -68,13 +69,20 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
         "DetectorPixelSizeY",
         settings.number("DetectorPixelSizeY")?.unwrap_or(pitch) / pitch,
     );
-    for (key, actual) in [("DetectorPixelsX", columns), ("DetectorPixelsY", rows)] {
-        if let Some(stated) = settings.number(key)?.filter(|&stated| stated != actual as f64) {
-            let text = format!(
-                "{key} is {stated}, but the views have {actual}, which are used with the stated pitch"
-            );
-            contents.remarks.push(Remark::info(text));
-        }
+    let stated_rows = settings.number("DetectorPixelsY")?.unwrap_or(rows as f64);
+    let stated_columns = settings.number("DetectorPixelsX")?.unwrap_or(columns as f64);
+    if [stated_rows, stated_columns] != [rows as f64, columns as f64] {
+        let text = format!(
+            "the detector has {stated_rows} rows and {stated_columns} columns, but the views have {rows} and {columns}, \
+             which are taken as its middle"
+        );
+        let binning = (stated_columns / columns as f64).round();
+        contents.remarks.push(if binning > 1.0 && (stated_rows / rows as f64).round() == binning {
+            let text = format!("{text}; if they were binned, give `detector_pixel={}mm`", binning * pitch);
+            Remark::warning(WarningCode::MetadataIgnored, text)
+        } else {
+            Remark::info(text)
+        });
     }
     if number("ObjectTilt")?.abs() > 0.1 {
         let text = "ObjectTilt leans the axis towards the source, which is not applied";

@@ -46,7 +46,7 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
     let prefixes = [settings.text("Filename Prefix").unwrap_or(&stem), &stem].map(String::from);
     // The last file is no view of the scan.
     let views =
-        Views::find(&settings, folder_of(path), &prefixes, settings.required("Number of Files")? - 1.0)?;
+        Views::find(&settings, folder_of(path), &prefixes, settings.required("Number of Files")? - 1.0, 0)?;
     let mut contents = views.open(&settings, "SkyScan .log", |place| place as f64 * step)?;
 
     let bits = settings.number("Depth (bits)")?.unwrap_or(8.0 * contents.frames.sample_type().size() as f64);
@@ -60,6 +60,11 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
     }
     if settings.text("Flat Field Correction").is_some_and(|text| text.eq_ignore_ascii_case("OFF")) {
         let text = "the views were saved without a flat-field correction, so they need `flats`";
+        contents.remarks.push(Remark::warning(WarningCode::MetadataIgnored, text));
+    }
+    if settings.number("Number of connected scans")?.is_some_and(|scans| scans > 1.0) {
+        let text =
+            "the log is of several connected scans, which are not joined; each part has a log of its own";
         contents.remarks.push(Remark::warning(WarningCode::MetadataIgnored, text));
     }
     let tables = prefixes.iter().flat_map(|prefix| [format!("{prefix}_TS.csv"), format!("{prefix}TS.csv")]);
@@ -81,12 +86,27 @@ fn binning(settings: &Settings<'_>) -> Result<f64> {
 
 /// The table of thermal drift has a heading, and then for each view a number and its correction in unbinned pixels.
 fn read_shifts(table: &Path, places: &[usize], binning: f64) -> Result<Vec<[f64; 2]>> {
-    let shift = |line: &str| {
-        let cells: Vec<_> = line.split(',').take(3).map(|cell| cell.trim().parse::<f64>().ok()).collect();
-        let [_, Some(across), Some(down)] = cells[..] else { return None };
-        Some([-across / binning, -down / binning])
-    };
-    let shifts: Vec<_> = text::read(table, MAX_TABLE_BYTES)?.lines().filter_map(shift).collect();
+    let mut shifts = Vec::new();
+    for (index, line) in text::read(table, MAX_TABLE_BYTES)?.lines().enumerate() {
+        let cells: Vec<_> = line
+            .trim_end_matches([',', ' '])
+            .split(',')
+            .map(|cell| cell.trim().parse::<f64>().ok())
+            .collect();
+        match cells[..] {
+            [_, Some(across), Some(down)] => shifts.push([-across / binning, -down / binning]),
+            [_, Some(_), Some(_), ..] => {
+                let cause = format!(
+                    "line {} has {} cells for a view and its two shifts; write them with decimal points, or move the \
+                     file away to use none",
+                    index + 1,
+                    cells.len()
+                );
+                return Err(Error::file(table, cause));
+            }
+            _ => {}
+        }
+    }
     let too_short = || {
         Error::file(table, format!("it has shifts for only {} views; move it away to use none", shifts.len()))
     };

@@ -22,8 +22,14 @@ pub(super) struct Views {
 }
 
 impl Views {
-    /// The files of the first prefix that has any. They count from 0, or else from 1.
-    pub fn find(settings: &Settings<'_>, folder: &Path, prefixes: &[String], count: f64) -> Result<Self> {
+    /// The files of the first prefix that has any. They count from `usual_first`, or from 0 if there is such a file.
+    pub fn find(
+        settings: &Settings<'_>,
+        folder: &Path,
+        prefixes: &[String],
+        count: f64,
+        usual_first: usize,
+    ) -> Result<Self> {
         if !(1.0..=MAX_VIEWS as f64).contains(&count) {
             return Err(Error::file(
                 settings.path,
@@ -40,7 +46,7 @@ impl Views {
             let mut files: Vec<_> = paths.iter().filter_map(numbered).collect();
             files.sort();
             files.dedup_by_key(|(number, _)| *number);
-            let first = files.first()?.0.min(1);
+            let first = files.first()?.0.min(usual_first);
             let placed = files.into_iter().map(|(number, path)| (number - first, path));
             Some(placed.filter(|(place, _)| *place < count as usize).collect::<Vec<_>>())
                 .filter(|files| !files.is_empty())

@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 use sinoray_core::Result;
 
 use super::decimals::{self, Digits, ONE};
-use super::listing::frame_files;
-use super::names::stem;
+use super::listing::{frame_files, is_tiff};
+use super::names::{role_of, stem};
 use super::spacing::{Spacing, spacing};
 use crate::format::frames::SeriesFormat;
 use crate::format::series_format_of;
+use crate::volume::stored_description;
+
+/// Fewer files of another format than TIFF are taken for frames only if there is nothing else.
+pub(super) const MIN_OTHER_FILES: usize = 8;
 
 /// Numbers in names are kept with this added, so that negative ones sort first.
 pub(super) const ZERO: u64 = 1 << 62;
@@ -49,7 +53,21 @@ pub(in crate::scan) struct Series {
 
 /// The groups in a folder, or among the matches of a glob.
 pub(in crate::scan) fn groups_in(place: &Path) -> Result<Vec<Group>> {
-    Ok(group_files(frame_files(place)?))
+    let mut groups = group_files(frame_files(place)?);
+    groups.retain(|group| is_tiff(group.first()) || !group.is_of_results());
+    let longest = |of_tiff: bool| {
+        let views = groups
+            .iter()
+            .filter(|group| is_tiff(group.first()) == of_tiff && role_of(group.first()).is_none());
+        views.map(|group| group.files.len()).fold(0, usize::max)
+    };
+    // Beside TIFF files, a few of another format are results or metadata.
+    if longest(false) < MIN_OTHER_FILES.max(longest(true) + 1)
+        && groups.iter().any(|group| is_tiff(group.first()))
+    {
+        groups.retain(|group| is_tiff(group.first()));
+    }
+    Ok(groups)
 }
 
 /// A file's name, cut at its runs of digits.
@@ -152,6 +170,11 @@ pub(super) fn group_files(paths: Vec<PathBuf>) -> Vec<Group> {
 impl Group {
     pub fn first(&self) -> &Path {
         &self.files[0].path
+    }
+
+    /// Whether they are volumes that sinoray made.
+    pub(super) fn is_of_results(&self) -> bool {
+        stored_description(self.first()).is_some_and(|record| record.layout().is_none())
     }
 
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {

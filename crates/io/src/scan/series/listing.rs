@@ -10,9 +10,6 @@ use crate::format::{series_format_of, tiff};
 /// A message names so many files.
 const MAX_NAMED: usize = 10;
 
-/// The files of other formats count only where all files are so many times the TIFF ones.
-const OUTNUMBERED: usize = 5;
-
 pub(super) fn is_tiff(path: &Path) -> bool {
     has_extension(path, tiff::EXTENSIONS)
 }
@@ -47,10 +44,6 @@ pub(super) fn frame_files(place: &Path) -> Result<Vec<PathBuf>> {
         entries(place)?
     };
     paths.retain(|path| series_format_of(path).is_some() && !is_hidden(path) && !path.is_dir());
-    // Beside TIFF frames, other files are as a rule results or metadata.
-    if paths.len() <= OUTNUMBERED * paths.iter().filter(|path| is_tiff(path)).count() {
-        paths.retain(|path| is_tiff(path));
-    }
     Ok(paths)
 }
 

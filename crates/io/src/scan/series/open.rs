@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
-use super::groups::{Group, Series, ZERO, groups_in};
+use super::groups::{Group, MIN_OTHER_FILES, Series, ZERO, groups_in};
 use super::listing::{is_tiff, listed, subfolders};
 use super::names::{is_folder_of, role_of};
 use super::projections::find_projections;
@@ -19,9 +19,6 @@ use crate::scan::hdf5::pieces;
 use crate::scan::role::Role;
 use crate::text::alternatives;
 use crate::volume::recorded_layout;
-
-/// With fewer files of another format, a folder is taken to hold metadata, and its frames are sought below it.
-const MIN_OTHER_FILES: usize = 8;
 
 pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>) -> Result<Contents> {
     let mut groups = groups_in(input)?;
@@ -73,7 +70,9 @@ pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>) -> Result<Conte
 
 fn could_hold_projections(groups: &[Group]) -> bool {
     let is_long_enough = |group: &Group| is_tiff(group.first()) || group.files.len() >= MIN_OTHER_FILES;
-    groups.iter().any(|group| role_of(group.first()).is_none() && is_long_enough(group))
+    groups
+        .iter()
+        .any(|group| role_of(group.first()).is_none() && is_long_enough(group) && !group.is_of_results())
 }
 
 struct Subfolder {

@@ -106,6 +106,7 @@ pub fn batch(
         }
         make_all(&entries[running.shard.map_or(0..entries.len(), |part| part.slices(entries.len()))], watcher)
     })?;
+    tables.restore_warnings(&mut scans);
     outliers::mark(&mut scans);
     tables.write(scans)
 }
@@ -121,6 +122,12 @@ fn name_of(input: &Path) -> Result<&OsStr> {
         }
         _ => input.file_stem(),
     };
+    if is_glob && name.is_none() {
+        return Err(Error::file(
+            input,
+            "a glob in quotes is the frames of one scan; for several scans, leave the quotes out",
+        ));
+    }
     name.filter(|name| *name != "." && *name != "..")
         .ok_or_else(|| Error::file(input, "it has no name that could stand for {name}"))
 }

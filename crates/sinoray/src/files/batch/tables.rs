@@ -9,8 +9,8 @@ use ndarray::Axis;
 use sinoray_io::{Part, SideFile, StoredVolume, display_window, png_bytes, shrunk};
 
 use super::{Batch, BatchOptions, BatchScan, NAME};
-use crate::files::Options;
 use crate::files::template::has_field;
+use crate::files::{Options, Warning};
 use crate::{Error, Result};
 
 const COLUMNS: [&str; 9] =
@@ -51,6 +51,24 @@ impl Tables {
             return Err(Error::usage("report", "it names the table; give it a file of its own"));
         }
         Ok(tables)
+    }
+
+    /// Some warnings show only as slices are made, so a volume that is kept gets those of the earlier table.
+    pub fn restore_warnings(&self, scans: &mut [BatchScan]) {
+        let Ok(reader) = csv::Reader::from_path(&self.table.0) else { return };
+        let column = |name| COLUMNS.iter().position(|&column| column == name).expect("it is a column");
+        for row in reader.into_records().map_while(Result::ok).filter(|row| row.len() == COLUMNS.len()) {
+            let is_its_own =
+                |scan: &&mut BatchScan| as_text(scan.output.display().to_string()) == row[column("output")];
+            let Some(scan) = scans.iter_mut().find(is_its_own).filter(|scan| scan.status() == "kept") else {
+                continue;
+            };
+            for code in row[column("warnings")].split(' ').flat_map(str::parse) {
+                if scan.warnings.iter().all(|warning| warning.code != code) {
+                    scan.warnings.push(Warning::new(code, "the run that made it had this warning"));
+                }
+            }
+        }
     }
 
     pub fn write(self, scans: Vec<BatchScan>) -> Result<Batch> {
