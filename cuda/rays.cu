@@ -4,15 +4,18 @@
 
 // As in crates/volume/src/cuda/project.rs.
 constexpr int COLUMNS = 32, ROWS = 8;
+// Rays that follow the volume's rows lie in different cache lines, so this many threads share each, and read side by side.
+constexpr int SHARERS = 8;
 
 // For pixel (0, 0), and the changes with the column and the row. Positions count voxels of the whole volume.
 struct View {
   float start[3][3], direction[3][3];
 };
 
-// `low` and `high` bound the voxels that are held, and the ring's lines begin at low[1].
+// `low` and `high` bound the voxels that are held, and the ring's lines begin at low[1]. Of every `parts` layers, it takes
+// the one at `part`.
 template <int ALONG>
-__device__ inline float sum_along(const float (&start)[3], const float (&direction)[3], const Ring& ring, const int (&low)[3], const int (&high)[3]) {
+__device__ inline float sum_along(const float (&start)[3], const float (&direction)[3], const Ring& ring, const int (&low)[3], const int (&high)[3], int part, int parts) {
   constexpr int OTHERS[2] = {ALONG == 0 ? 1 : 0, ALONG == 2 ? 1 : 2};
   float slopes[2], from = low[ALONG], to = high[ALONG] - 1;
 #pragma unroll
@@ -26,7 +29,7 @@ __device__ inline float sum_along(const float (&start)[3], const float (&directi
     to = fminf(to, start[ALONG] + fmaxf(ends[0] / slopes[i], ends[1] / slopes[i]));
   }
   float sum = 0.f;
-  for (float layer = ceilf(from); layer <= to; layer++) {
+  for (float layer = ceilf(from) + part; layer <= to; layer += parts) {
     int voxel[3];
     float fractions[2];
     voxel[ALONG] = int(layer);
@@ -49,26 +52,37 @@ __device__ inline float sum_along(const float (&start)[3], const float (&directi
   return sum * sqrtf(1.f + slopes[0] * slopes[0] + slopes[1] * slopes[1]);
 }
 
-// The ring holds `lines.y` rows of each slice from row `lines.x` on. `out` is [row][view][column], from `rows.x`
-// on and with `rows.y` rows. Grid: (views, pieces of a row, groups of rows).
-extern "C" __global__ void __launch_bounds__(COLUMNS * ROWS)
-project(Ring ring, int2 lines, const View* __restrict__ views, int2 rows, int columns, float gain, int accumulate, float* out) {
-  const int column = blockIdx.y * COLUMNS + threadIdx.x % COLUMNS, row = blockIdx.z * ROWS + threadIdx.x / COLUMNS;
-  if (column >= columns || row >= rows.y) return;
-  const View& view = views[blockIdx.x];
+__device__ inline float sum_of_ray(const View& view, int row, int column, const Ring& ring, int2 lines, int part, int parts) {
   float start[3], direction[3];
 #pragma unroll
   for (int axis = 0; axis < 3; axis++) {
-    start[axis] = fmaf(rows.x + row, view.start[2][axis], fmaf(column, view.start[1][axis], view.start[0][axis]));
-    direction[axis] = fmaf(rows.x + row, view.direction[2][axis], fmaf(column, view.direction[1][axis], view.direction[0][axis]));
+    start[axis] = fmaf(row, view.start[2][axis], fmaf(column, view.start[1][axis], view.start[0][axis]));
+    direction[axis] = fmaf(row, view.direction[2][axis], fmaf(column, view.direction[1][axis], view.direction[0][axis]));
   }
   const int low[3] = {0, lines.x, ring.first}, high[3] = {ring.columns, lines.x + lines.y, ring.end};
   const float x = fabsf(direction[0]), y = fabsf(direction[1]), z = fabsf(direction[2]);
   // On a diagonal, rounding must not choose another axis than the CPU does.
   auto leads = [](float part, float other) { return part >= 0.9999f * other; };
-  const float sum = leads(x, y) && leads(x, z) ? sum_along<0>(start, direction, ring, low, high)
-                    : leads(y, z)              ? sum_along<1>(start, direction, ring, low, high)
-                                               : sum_along<2>(start, direction, ring, low, high);
-  float& sample = out[(int64_t(row) * gridDim.x + blockIdx.x) * columns + column];
-  sample = accumulate ? sample + gain * sum : gain * sum;
+  return leads(x, y) && leads(x, z) ? sum_along<0>(start, direction, ring, low, high, part, parts)
+         : leads(y, z)              ? sum_along<1>(start, direction, ring, low, high, part, parts)
+                                    : sum_along<2>(start, direction, ring, low, high, part, parts);
+}
+
+// The ring holds `lines.y` rows of each slice from row `lines.x` on. `out` is [row][view][column], from `rows.x`
+// on and with `rows.y` rows. Grid: (views, pieces of a row, groups of rows).
+extern "C" __global__ void __launch_bounds__(COLUMNS * ROWS)
+project(Ring ring, int2 lines, const View* __restrict__ views, int2 rows, int columns, float gain, int accumulate, float* out) {
+  const int lane = threadIdx.x % COLUMNS, row = blockIdx.z * ROWS + threadIdx.x / COLUMNS;
+  if (row >= rows.y) return;
+  const View& view = views[blockIdx.x];
+  const int first = blockIdx.y * COLUMNS;
+  auto heading = [&](int axis) { return fabsf(fmaf(first + COLUMNS / 2, view.direction[1][axis], view.direction[0][axis])); };
+  const int parts = heading(0) > heading(1) ? SHARERS : 1, part = lane % parts;
+  for (int column = first + lane / parts; column < first + COLUMNS; column += COLUMNS / parts) {
+    float sum = sum_of_ray(view, rows.x + row, column, ring, lines, part, parts);
+    for (int apart = parts / 2; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+    if (part > 0 || column >= columns) continue;
+    float& sample = out[(int64_t(row) * gridDim.x + blockIdx.x) * columns + column];
+    sample = accumulate ? sample + gain * sum : gain * sum;
+  }
 }

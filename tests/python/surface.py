@@ -195,7 +195,12 @@ def signature_facts(name, function):
         if parameter.default is not parameter.empty:
             facts.add(f"{name} defaults to {parameter.name}={parameter.default!r}")
     needed = [one.name for one in parameters if one.default is one.empty and one.kind is not one.VAR_KEYWORD]
-    facts.add(f"{name} needs only ({', '.join(needed)})")
+    # An argument that gains a default breaks no call that gives it.
+    spare = [
+        one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD and one.name not in needed
+    ]
+    for count in range(len(spare) + 1):
+        facts.add(f"{name} needs only ({', '.join(needed + spare[:count])})")
     return facts
 
 

@@ -40,7 +40,7 @@ def on_disk(tmp_path_factory):
 def test_a_ball_in_the_mid_plane_reads_one(kind, beam, backend):
     center = {"offset left": 20.3, "offset right": 107.1}.get(kind, 63.8)
     angles = (
-        np.delete(turn(300), np.r_[60:70, 150:158, 290:297]) if kind == "gaps" else SCANS.get(kind, turn(300))
+        np.delete(turn(300), np.r_[60:70, 110:118, 160:167]) if kind == "gaps" else SCANS.get(kind, turn(300))
     )
     set_up = cone(angles, beam, rows=5, columns=128, center=center, center_row=2, distance=240)
     x, y, radius = (20, -12, 60) if "offset" in kind else (14, -9, 35)

@@ -138,7 +138,7 @@ class Scarce:
     def __call__(self, *arguments):
         self.check("plan")
         self.plan = self.real(*arguments)
-        self.geometry = self.plan.geometry
+        self.geometry, self.outputs_of = self.plan.geometry, self.plan.outputs_of
         return self
 
     def run(self, *arguments):

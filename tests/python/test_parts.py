@@ -56,7 +56,8 @@ def test_parts_read_as_one_file_does_wherever_they_are_moved(tmp_path, scan, bac
         assert np.array_equal(silx.io.nxdata.get_default(file).signal[30:40, 7], expected[30:40, 7])
     assert read_record(moved) == read_record(tmp_path / "one.h5") | {"part_files": 32}
     assert np.array_equal(projected(moved), projected(tmp_path / "one.h5"))
-    assert answer("info", moved) | {"input": 0} == answer("info", tmp_path / "one.h5") | {"input": 0}
+    described, whole = (answer("info", path) | {"input": 0} for path in (moved, tmp_path / "one.h5"))
+    assert described.pop("record")["shape"] == whole.pop("record")["shape"] and described == whole
 
 
 def test_sinograms_in_parts(whole):

@@ -94,9 +94,11 @@ fn are_swapped<T: PartialEq>(was: [T; 2], is: [T; 2]) -> bool {
     was != is && was[0] == is[1] && was[1] == is[0]
 }
 
-/// A value as JSON, without the keys that are null. As text, `-0.0` stays apart from `0.0`.
+/// A value as JSON, with its keys in order and without those that are null. As text, `-0.0` stays apart from `0.0`.
 fn comparable(value: &Value) -> String {
-    without_nulls(value).to_string()
+    let mut value = without_nulls(value);
+    value.sort_all_objects();
+    value.to_string()
 }
 
 fn without_nulls(value: &Value) -> Value {
