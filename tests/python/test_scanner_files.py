@@ -154,10 +154,11 @@ def test_stated_shifts_are_undone_whichever_sign_they_have(tmp_path, is_right, s
     is_right(log)
 
 
-def test_shifts_with_decimal_commas_are_refused(tmp_path):
+@pytest.mark.parametrize("line", ["7, 1,50, -2,25", "7, , 1.5"])
+def test_a_line_of_shifts_that_cannot_be_read_is_refused(tmp_path, line):
     log = skyscan(tmp_path)
-    log.with_name("bone__TS.csv").write_text("N, X, Y\n" + "0, 1,50, -2,25\n" * 120)
-    assert "line 2 has 5 cells" in run("info", log, status=1).stderr
+    log.with_name("bone__TS.csv").write_text(f"N, X, Y\n0, 0, 0\n{line}\n" + "1, 0, 0\n" * 120)
+    assert "line 3 is not a view" in run("info", log, status=1).stderr
 
 
 def test_a_skyscan_scan_may_lack_its_first_view(tmp_path):

@@ -105,7 +105,7 @@ fn every_kernel_makes_the_same_fans(kernel: Kernel) -> Result<()> {
 fn small_fans_agree_with_the_cpu(device: Device) -> Result<()> {
     for kernel in Kernel::for_gpu(&device.info().capabilities) {
         for slices in [3, 17, 65] {
-            fans_agree(Geometry::builder(18, 20).source_distance(90.0).build()?, slices, kernel)?;
+            fans_agree(Geometry::builder(18, 20).source_distance(200.0).build()?, slices, kernel)?;
         }
     }
     Ok(())

@@ -88,23 +88,20 @@ fn binning(settings: &Settings<'_>) -> Result<f64> {
 fn read_shifts(table: &Path, places: &[usize], binning: f64) -> Result<Vec<[f64; 2]>> {
     let mut shifts = Vec::new();
     for (index, line) in text::read(table, MAX_TABLE_BYTES)?.lines().enumerate() {
-        let cells: Vec<_> = line
-            .trim_end_matches([',', ' '])
-            .split(',')
-            .map(|cell| cell.trim().parse::<f64>().ok())
-            .collect();
+        let line = line.trim_end_matches([',', ' ']);
+        let cells: Vec<_> = line.split(',').map(|cell| cell.trim().parse::<f64>().ok()).collect();
+        let is_heading = shifts.is_empty() && cells.iter().any(Option::is_none);
         match cells[..] {
             [_, Some(across), Some(down)] => shifts.push([-across / binning, -down / binning]),
-            [_, Some(_), Some(_), ..] => {
+            _ if is_heading || cells.len() == 1 => {}
+            _ => {
                 let cause = format!(
-                    "line {} has {} cells for a view and its two shifts; write them with decimal points, or move the \
-                     file away to use none",
-                    index + 1,
-                    cells.len()
+                    "line {} is not a view and its two shifts, with decimal points; mend it, or move the file away to \
+                     use none",
+                    index + 1
                 );
                 return Err(Error::file(table, cause));
             }
-            _ => {}
         }
     }
     let too_short = || {
