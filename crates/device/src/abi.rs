@@ -48,6 +48,7 @@ pub fn assert_element<T>(source: &str, name: &str, offsets: &[(&str, usize)]) {
         let field_layout = match field_type {
             pointer if pointer.ends_with('*') => Layout::new::<u64>(),
             "int" | "unsigned" | "uint32_t" | "float" => Layout::new::<u32>(),
+            "float3" => Layout::new::<[f32; 3]>(),
             "int64_t" | "uint64_t" => Layout::new::<u64>(),
             other => panic!("the size of {other} in {name} is not known"),
         };

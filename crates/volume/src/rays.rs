@@ -68,3 +68,19 @@ impl Rays {
         Self { views: views.map(in_voxels).collect(), columns: plane.sinogram_shape()[1], gain }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use sinoray_device::abi::assert_element;
+
+    use super::*;
+
+    #[test]
+    fn a_weighting_matches_the_cuda_source() {
+        let offsets =
+            [("first", offset_of!(Weighting, direction)), ("factor", offset_of!(Weighting, factor))];
+        assert_element::<Weighting>(include_str!("../../../cuda/oblique.cu"), "Weighting", &offsets);
+    }
+}

@@ -101,10 +101,24 @@ impl CudaFan {
 
 #[cfg(test)]
 mod tests {
-    use sinoray_device::abi::{assert_parameter, parameter_layout};
+    use std::mem::offset_of;
+
+    use sinoray_device::abi::{assert_element, assert_parameter, parameter_layout};
 
     use super::super::variant::FAN_VARIANTS;
     use super::*;
+
+    #[test]
+    fn a_ray_matches_the_cuda_source() {
+        // A table starts aligned, and its elements have 16 bytes.
+        let source = include_str!("../../../../cuda/fan.cuh").replace("alignas(16) ", "");
+        let offsets = [
+            ("sin", offset_of!(FanRayArg, sin)),
+            ("axis", offset_of!(FanRayArg, axis)),
+            ("row", offset_of!(FanRayArg, row)),
+        ];
+        assert_element::<FanRayArg>(&source, "FanRay", &offsets);
+    }
 
     #[test]
     fn the_arguments_match_the_ptx_of_every_variant() {

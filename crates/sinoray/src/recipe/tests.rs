@@ -33,7 +33,7 @@ const SETTINGS: [&str; 8] = [
     "range=180 rings=double-flat",
     "method=sirt",
     "method=tv",
-    "beam=cone source-distance=80mm detector-distance=500mm detector-pixel=1mm",
+    "beam=cone source-distance=90mm detector-distance=500mm detector-pixel=1mm",
     "lamino=20",
 ];
 
@@ -74,6 +74,7 @@ fn with_scan(test: impl FnOnce(&Path)) {
 #[test]
 fn every_option_is_recorded_or_has_no_bearing_on_the_values() {
     with_scan(|input| {
+        let mut faults = Vec::new();
         for flag in Options::flags().iter().filter(|flag| !FINGERPRINTED.contains(&flag.name.as_str())) {
             let mut changes_recipe = false;
             let mut changes_record = false;
@@ -91,9 +92,14 @@ fn every_option_is_recorded_or_has_no_bearing_on_the_values() {
                     changes_the_rest |= other.1 != running || other.2 != output;
                 }
             }
-            assert!(changes_recipe || changes_the_rest, "nothing resolves {}", flag.name);
-            assert_eq!(changes_record, changes_recipe, "{} is not in the record", flag.name);
+            if !changes_recipe && !changes_the_rest {
+                faults.push(format!("nothing resolves {}", flag.name));
+            }
+            if changes_record != changes_recipe {
+                faults.push(format!("{} is not in the record", flag.name));
+            }
         }
+        assert_eq!(faults, [""; 0]);
     });
 }
 

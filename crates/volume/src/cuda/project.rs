@@ -92,3 +92,18 @@ impl CudaSpread for CudaRayProjection {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sinoray_device::abi::assert_parameter;
+
+    use super::*;
+
+    #[test]
+    fn the_arguments_match_the_ptx() {
+        let ptx = embed_ptx!("rays");
+        assert_parameter::<RingArg>(ptx, &["project"], 0);
+        assert_parameter::<SpanArg>(ptx, &["project"], 1);
+        assert_parameter::<SpanArg>(ptx, &["project"], 3);
+    }
+}
