@@ -60,7 +60,7 @@ type AlignmentQuestion = (Option<Tilt>, Option<Shifts>, Vec<f64>);
 pub(crate) struct Estimates {
     threshold: Memo<Domain, f64>,
     alignment: Memo<AlignmentQuestion, AlignmentEstimate>,
-    /// With whether the file's shifts have the other sign.
+    /// With the signs that the file's horizontal and vertical shifts are taken with.
     axis: Memo<AxisFinder, (AxisEstimate, [f64; 2])>,
 }
 

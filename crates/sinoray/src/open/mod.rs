@@ -185,9 +185,8 @@ impl OpenScan {
         let options = &self.complete(options);
         let summary = match (&options.output, &options.preview, options.series) {
             (None, Some(picture), _) => self.write_preview(options, picture, watcher)?,
-            (_, _, Some(_)) => {
+            (_, _, Some(series)) => {
                 let output = &OutputRecipe::resolve(options, "volume_{index}.h5")?;
-                let series = output.series.expect("it is that of the options");
                 let own_plan = SparePlan::default();
                 let order = Order {
                     output,

@@ -64,6 +64,21 @@ impl ChunkFiles {
         Place { level: 0, time: slice / depth, slice: slice % depth }
     }
 
+    /// Cuts a buffer for rows of the finest level into each slice's part, with that slice and the part's first row.
+    pub fn cut_by_slice<'a>(
+        &self,
+        slice: usize,
+        row: usize,
+        buffer: &'a mut [u8],
+    ) -> impl Iterator<Item = (usize, usize, &'a mut [u8])> {
+        let [_, rows, columns] = self.levels[0].shape;
+        let row_bytes = columns * self.sample_bytes;
+        let (first, rest) = buffer.split_at_mut(buffer.len().min((rows - row) * row_bytes));
+        let later =
+            (slice + 1..).zip(rest.chunks_mut(rows * row_bytes)).map(|(slice, part)| (slice, 0, part));
+        std::iter::once((slice, row, first)).chain(later)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = FileId> {
         indices((self.time_points.unwrap_or(1), self.levels.len())).into_iter().flat_map(|(time, level)| {
             let files = indices(self.levels[level].file_counts());
@@ -271,12 +286,7 @@ fn open_to_write(path: &Path) -> Result<File> {
 
 impl ReadRows for ChunkFiles {
     fn read(&self, slice: usize, row: usize, into: &mut [u8]) -> Result<()> {
-        let [_, rows, columns] = self.levels[0].shape;
-        let row_bytes = columns * self.sample_bytes;
-        let (first, rest) = into.split_at_mut(into.len().min((rows - row) * row_bytes));
-        self.read_rows(self.place_of(slice), row, first)?;
-        (slice + 1..)
-            .zip(rest.chunks_mut(rows * row_bytes))
-            .try_for_each(|(slice, into)| self.read_rows(self.place_of(slice), 0, into))
+        self.cut_by_slice(slice, row, into)
+            .try_for_each(|(slice, row, into)| self.read_rows(self.place_of(slice), row, into))
     }
 }

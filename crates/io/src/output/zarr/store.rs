@@ -154,11 +154,8 @@ impl ZarrStore {
 impl ReadRows for ZarrStore {
     fn read(&self, slice: usize, row: usize, into: &mut [u8]) -> Result<()> {
         let Some(frames) = &self.completed else { return self.files.read(slice, row, into) };
-        let rows = self.description.shape[1];
         // Each read unpacks whole chunks, so a slice's rows go together.
-        let (first, rest) = into.split_at_mut(into.len().min((rows - row) * frames.row_bytes()));
-        let later = rest.chunks_mut(rows * frames.row_bytes()).map(|into| (0, into));
-        for (slice, (row, into)) in (slice..).zip([(row, first)].into_iter().chain(later)) {
+        for (slice, row, into) in self.files.cut_by_slice(slice, row, into) {
             let mut aligned = Aligned::new(into.len())?;
             frames.read(slice..slice + 1, row..row + into.len() / frames.row_bytes(), aligned.bytes())?;
             into.copy_from_slice(aligned.bytes());
