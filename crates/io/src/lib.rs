@@ -42,7 +42,10 @@ pub use {
     disk::already_exists,
     output::RawScan,
     picture::{Planes, display_window, percentiles, png_bytes, shrunk, write_contact_sheet, write_preview},
-    scan::{Adjustments, StoredViews, angles_from_range, read_angles, span},
+    scan::{
+        Adjustments, Arrival, FedScan, FrameKind, GrowingScan, StoredViews, angles_from_range, read_angles,
+        span,
+    },
     text::units,
     volume::{SideFile, check_not_an_input, stored_description},
 };

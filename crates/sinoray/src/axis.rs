@@ -36,8 +36,8 @@ impl Subject<'_> {
         })
     }
 
-    /// Gives `settled` its tilt, its laminography angle and its sense, as far as those are left to the scan. The
-    /// scan is examined even if none is, since a wrong sense would ruin it without a word.
+    /// Gives `settled` its tilt, its laminography angle and its sense, as far as those are left to the scan. Unless
+    /// the caller is in a hurry, the scan is examined even if none is, since a wrong sense would ruin it without a word.
     pub fn settle_axis(
         &self,
         finder: AxisFinder,
@@ -70,6 +70,18 @@ impl Subject<'_> {
             ("tilt", settled.tilt == Some(Tilt::Auto)),
             ("center", !matches!(settled.center, Some(Center::At(_)))),
         ];
+        let has_own_angles = settled.range.is_none() && settled.angles.is_none();
+        let is_sense_open = self.metadata.is_sense_unsure
+            && has_own_angles
+            && settled.reverse.is_none()
+            && settled.lamino.is_none();
+        if watcher.is_in_a_hurry
+            && !has_stated_shifts
+            && !is_sense_open
+            && !sought.iter().any(|sought| sought.1)
+        {
+            return Ok(None);
+        }
         let (mut estimate, signs) =
             match (kept.get_or_make(finder.clone(), find), sought.iter().find(|sought| sought.1)) {
                 (Ok(found), _) => found,
@@ -109,12 +121,7 @@ impl Subject<'_> {
                 watcher.warn(WarningCode::LaminoUnsure, text);
             }
         }
-        let has_own_angles = settled.range.is_none() && settled.angles.is_none();
-        if self.metadata.is_sense_unsure
-            && has_own_angles
-            && settled.reverse.is_none()
-            && settled.lamino.is_none()
-        {
+        if is_sense_open {
             if estimate.is_reversed {
                 watcher.info("the stage turns against the file's angles, so those are reversed (`reverse`)");
             }

@@ -151,7 +151,7 @@ impl PlanBuilder {
     }
 
     /// The method itself, which is never [`Method::Auto`].
-    fn chosen_method(&self) -> Result<Method> {
+    pub(crate) fn chosen_method(&self) -> Result<Method> {
         Ok(match self.method {
             Method::Auto if self.settings.kernel.is_some() || !self.geometry.is_parallel() => Method::Fbp,
             Method::Auto => self.estimate()?.faster(),

@@ -5,7 +5,7 @@ use sinoray_core::limits::{MAX_SLICES, check_count, check_shape};
 
 use crate::algorithm::{Correct, FilterRows, Project, ProjectRays, Settings};
 use crate::device::{Device, DeviceSlice, DeviceStack};
-use crate::engine::{Algorithm, Engine, Shapes, multi_gpu};
+use crate::engine::{Algorithm, CudaEngine, Engine, Shapes, multi_gpu};
 use crate::sampling::{OnHost, Stack, noise_of};
 use crate::stream::{ArrayInput, ArrayOutput, Observer, Reach, SinkOutput, SourceInput, Task, Work};
 use crate::{
@@ -162,18 +162,57 @@ impl Operation {
         let outputs = self.outputs_of(corrected[0])?;
         self.check(&corrected, &[outputs, rows, columns])?;
 
-        let holds_input = |engine: &&Engine| {
-            engine.device().is_some_and(|device| device.check_owns(input.device()).is_ok())
-        };
-        // If none holds it, the first says why not.
-        let Engine::Cuda(engine) = self.engines.iter().find(holds_input).unwrap_or(&self.engines[0]) else {
-            return Err(Error::invalid("the back end for device buffers", Backend::Cuda, Backend::Cpu));
-        };
-        engine.device.check_owns(input.device())?;
+        let engine = self.engine_on(input.device())?;
         output.check(engine.device, "pixels in the output", outputs * rows * columns)?;
         let (mut work, mut observer) = self.work(job, &input)?;
         work.one_kernel_for = None;
+        let own_output = output.slice(work.slices.start * rows * columns..output.len())?;
+        engine.run_on_device(input, own_output, &work, &mut observer)
+    }
+
+    fn engine_on(&self, device: Device) -> Result<&CudaEngine> {
+        let is_on_it = |engine: &&Engine| engine.device().is_some_and(|own| own.check_owns(device).is_ok());
+        // If none is, the first says why not.
+        let Engine::Cuda(engine) = self.engines.iter().find(is_on_it).unwrap_or(&self.engines[0]) else {
+            return Err(Error::invalid("the back end for device buffers", Backend::Cuda, Backend::Cpu));
+        };
+        engine.device.check_owns(device)?;
+        Ok(engine)
+    }
+
+    /// Runs as [`stream`](Self::stream) does, on data that is on a GPU. The output holds only the job's slices.
+    #[cfg(feature = "files")]
+    pub(crate) fn stream_on_device(
+        &self,
+        input: DeviceStack<'_>,
+        output: DeviceSlice<'_, f32>,
+        job: Job<'_>,
+    ) -> Result<Report> {
+        let engine = self.engine_on(input.device())?;
+        let (work, mut observer) = self.work(self.complete(job)?, &input)?;
+        output.check(
+            engine.device,
+            "pixels in the output",
+            work.slices.len() * self.shapes.output_floats(),
+        )?;
         engine.run_on_device(input, output, &work, &mut observer)
+    }
+
+    /// Runs from a source to a GPU, where the output holds only the job's slices.
+    #[cfg(feature = "files")]
+    pub(crate) fn stream_to_device(
+        &self,
+        source: &impl Source,
+        values: DeviceSlice<'_, f32>,
+        job: Job<'_>,
+    ) -> Result<Report> {
+        let engine = self.engine_on(values.device())?;
+        let input = SourceInput(source);
+        let (work, observer) = self.work(self.complete(job)?, &OnHost(&input))?;
+        let slice_floats = self.shapes.output_floats();
+        values.check(engine.device, "pixels in the output", work.slices.len() * slice_floats)?;
+        let output = crate::stream::DeviceOutput { values, first_slice: work.slices.start, slice_floats };
+        engine.run(Task::new(&input, &output, work, observer))
     }
 
     /// Runs from a source to a sink, as [`Plan::stream`](crate::Plan::stream) does.

@@ -38,6 +38,8 @@ pub struct Watcher<'a> {
     pub(crate) spelling: Spelling,
     /// The warnings of the present call that bear on the values.
     pub(crate) doubts: Vec<Remark>,
+    /// Whether the caller would rather not wait for a scan to be examined only to confirm what is given.
+    pub(crate) is_in_a_hurry: bool,
     on_event: Option<Box<dyn FnMut(Event) + Send + 'a>>,
 }
 

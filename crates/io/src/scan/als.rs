@@ -12,6 +12,7 @@ use sinoray_core::{Error, Layout, Result};
 use super::contents::Contents;
 use super::references::{BEFORE_SCAN, ReferenceFrames};
 use super::role::{ByRole, Role};
+use super::series::listing::IsReady;
 use crate::disk::names_in;
 use crate::format::frames::{Frames, SeriesFormat};
 use crate::format::hdf5::names::leaf;
@@ -58,8 +59,9 @@ fn sort(names: impl Iterator<Item = String>) -> Option<Sorted> {
 }
 
 /// The scan in a folder, if it holds one. Its settings are in `NAME.sct`, as lines of `-key value`.
-pub(super) fn open_folder(folder: &Path) -> Option<Result<Contents>> {
-    let sorted = sort(names_in(folder).into_iter().filter_map(|name| name.into_string().ok()))?;
+pub(super) fn open_folder(folder: &Path, is_ready: IsReady<'_>) -> Option<Result<Contents>> {
+    let names = names_in(folder).into_iter().filter_map(|name| name.into_string().ok());
+    let sorted = sort(names.filter(|name| name.ends_with(".tif") && is_ready(&folder.join(name))))?;
     let log = Some(folder.join(format!("{}.sct", sorted.scan))).filter(|log| log.exists());
     let paths = |names: &[&String]| Vec::from_iter(names.iter().map(|name| folder.join(name)));
     let read = || {

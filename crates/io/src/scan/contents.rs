@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sinoray_core::{Layout, Remark, Result, WarningCode};
+use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
 use super::adjustments::Adjustments;
 use super::exposure::Exposure;
@@ -90,6 +90,19 @@ pub(super) struct OwnAngles {
     pub stored: StoredAngles,
 }
 
+/// What the files say of a scan that may not be finished.
+#[derive(Default)]
+pub(super) struct Outlook {
+    /// Whether a SWMR writer has not closed the file of the frames.
+    pub is_left_open: bool,
+    /// How many views the scan was meant to have.
+    pub planned_views: Option<usize>,
+    /// The angles of all of those, where they are not taken as the scan's own because views are missing.
+    pub planned_angles: Option<OwnAngles>,
+    /// What is wrong with the files unless they are still being written.
+    pub fault: Option<Error>,
+}
+
 pub(super) struct Contents {
     /// What kind of input it is, in a few words.
     pub summary: String,
@@ -128,6 +141,7 @@ pub(super) struct Contents {
     pub remarks: Vec<Remark>,
     /// Every file that is read.
     pub files: Vec<PathBuf>,
+    pub outlook: Outlook,
 }
 
 impl Contents {
@@ -163,7 +177,13 @@ impl Contents {
             metadata: Metadata::default(),
             remarks: Vec::new(),
             files,
+            outlook: Outlook::default(),
         }
+    }
+
+    /// Refuses what only a scan that is still arriving may have.
+    pub fn finished(mut self) -> Result<Self> {
+        self.outlook.fault.take().map_or(Ok(self), Err)
     }
 
     /// Takes these as the angles of the views. `name` is what a message calls them.
@@ -191,6 +211,7 @@ impl Contents {
             self.remarks.push(Remark::warning(WarningCode::MissingFiles, text));
         }
         self.places = Some(places);
+        self.outlook.planned_views = Some(planned);
     }
 
     /// The length of the stored axis along which the views run.

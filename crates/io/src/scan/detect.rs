@@ -5,7 +5,7 @@ use std::path::Path;
 use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
 use super::contents::{Contents, Metadata};
-use super::series::listing::is_glob;
+use super::series::listing::{IsReady, is_glob};
 use super::{als, angles, esrf, hdf5, scanner, series};
 use crate::disk::{self, has_extension};
 use crate::format::frames::FrameFile;
@@ -15,26 +15,41 @@ use crate::volume::{recorded_layout, stored_description};
 
 /// Opens a file, a folder or a glob. Only an HDF5 file has a `dataset`. No chunk is decoded that does
 /// not fit the `memory`.
-pub(super) fn open(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
+pub(super) fn open(
+    input: &Path,
+    dataset: Option<&str>,
+    memory: Option<u64>,
+    is_ready: IsReady<'_>,
+) -> Result<Contents> {
     if format::zarr::recognises(input) {
         Ok(contents_of(input, format::zarr::open(input)?))
     } else if input.is_dir() || is_glob(input) {
-        series::open(input, dataset)
+        series::open(input, dataset, is_ready)
     } else {
         open_file(input, dataset, memory)
     }
 }
 
 /// The same for a scan, which a scanner's or a beamline's file may describe.
-pub(super) fn open_scan(input: &Path, dataset: Option<&str>, memory: Option<u64>) -> Result<Contents> {
+pub(super) fn open_scan(
+    input: &Path,
+    dataset: Option<&str>,
+    memory: Option<u64>,
+    is_ready: IsReady<'_>,
+) -> Result<Contents> {
     if dataset.is_none() {
-        let of_scanner =
-            if input.is_dir() { scanner::open_folder(input).map(Ok) } else { scanner::open(input) };
-        if let Some(contents) = of_scanner.or_else(|| esrf::open(input)).or_else(|| als::open_folder(input)) {
+        let of_scanner = if input.is_dir() {
+            scanner::open_folder(input, is_ready).map(Ok)
+        } else {
+            scanner::open(input, is_ready)
+        };
+        if let Some(contents) =
+            of_scanner.or_else(|| esrf::open(input, is_ready)).or_else(|| als::open_folder(input, is_ready))
+        {
             return contents;
         }
     }
-    let mut contents = open(input, dataset, memory)?;
+    let mut contents = open(input, dataset, memory, is_ready)?;
     if let Some(record) = stored_description(input).filter(|record| record.layout().is_some()) {
         contents.metadata = Metadata::of_record(&record).unwrap_or(contents.metadata);
     }

@@ -8,6 +8,7 @@ use sinoray_core::{Layout, Remark, Result};
 
 use super::contents::Contents;
 use super::references::{BEFORE_SCAN, ReferenceFrames};
+use super::series::listing::IsReady;
 use super::settings::Settings;
 use crate::disk::{folder_of, has_extension, names_in};
 use crate::format::plain::Scaled;
@@ -16,11 +17,12 @@ use crate::format::{EDF_SERIES, edf};
 const LEAST_DIGITS: usize = 4;
 
 /// The scan that an `.info` file describes, given that file or its folder; `None` if there is none.
-pub(super) fn open(input: &Path) -> Option<Result<Contents>> {
+pub(super) fn open(input: &Path, is_ready: IsReady<'_>) -> Option<Result<Contents>> {
     let is_info = |path: &Path| has_extension(path, &["info"]);
     let folder = if is_info(input) && input.is_file() { folder_of(input) } else { input };
     let paths: Vec<_> = names_in(folder).into_iter().map(|name| folder.join(name)).collect();
-    let files = Files(paths.iter().filter(|path| has_extension(path, edf::EXTENSIONS)).collect());
+    let files =
+        Files(paths.iter().filter(|path| has_extension(path, edf::EXTENSIONS) && is_ready(path)).collect());
     let is_meant =
         |path: &&PathBuf| is_info(path) && (folder == input || path.file_name() == input.file_name());
     let with_views = |path| {

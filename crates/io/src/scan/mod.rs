@@ -1,7 +1,7 @@
 //! A scan, whatever its format: projections, flats, darks, angles and what else the files say.
 //!
 //! `detect` finds out what a path is, and `series`, `scanner`, `esrf`, `als` or `hdf5` reads its [`Contents`](contents::Contents).
-//! `open` then applies the options to those, which makes a [`Scan`].
+//! `open` then applies the options to those, which makes a [`Scan`]. `live` does so for a scan that is still arriving.
 
 mod adjustments;
 mod als;
@@ -13,6 +13,7 @@ mod detector;
 mod esrf;
 mod exposure;
 mod hdf5;
+mod live;
 mod movements;
 mod notes;
 mod open;
@@ -30,6 +31,7 @@ mod stored;
 pub use self::adjustments::Adjustments;
 pub use self::angles::{angles_from_range, read_angles, span};
 pub use self::contents::Metadata;
+pub use self::live::{Arrival, FedScan, FrameKind, GrowingScan};
 pub use self::movements::StoredViews;
 pub use self::notes::Note;
 pub use self::open::Scan;

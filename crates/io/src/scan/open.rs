@@ -15,6 +15,7 @@ use super::notes::{Note, as_notes};
 use super::options::{Flip, ScanOptions, Values};
 use super::references::ReferenceFrames;
 use super::role::ByRole;
+use super::series::listing::ALL_READY;
 use super::sinograms::Sinograms;
 use super::{angles, detect, exposure, reference_choice};
 use crate::digest::Digest;
@@ -41,13 +42,23 @@ pub struct Scan {
 impl Scan {
     /// Opens a file, a folder of TIFF files or a glob of them.
     pub fn open(input: &Path, options: &ScanOptions) -> Result<Self> {
-        let mut contents = detect::open_scan(input, options.dataset.as_deref(), options.memory)?;
+        let contents = detect::open_scan(input, options.dataset.as_deref(), options.memory, ALL_READY)?;
+        Self::of_contents(contents.finished()?, input, options, 0)
+    }
+
+    /// `to_come` views have yet to arrive. The options count them too.
+    pub(super) fn of_contents(
+        mut contents: Contents,
+        input: &Path,
+        options: &ScanOptions,
+        to_come: usize,
+    ) -> Result<Self> {
         check_unit_fits(&*contents.frames, options.memory)?;
         let decoding = DecodingBudget::new(options.memory);
         contents.frames = decoding.limit(contents.frames);
         let layout = choose_layout(&contents, input, options.layout)?;
         let detector = choose_detector(&mut contents, options);
-        let views = choose_views(&contents, input, layout, options)?;
+        let views = choose_views(&contents, input, layout, options, to_come)?;
         let stored_views: Vec<usize> = views.chosen.iter().map(|&view| views.all[view]).collect();
         if layout == Layout::Projections {
             // A scan that was cut short should fail before any work. Each read checks its own frames.
@@ -115,12 +126,51 @@ impl Scan {
             values,
             metadata,
             adjustments,
-            stored_views: StoredViews { count: views.all.len(), chosen: views.chosen, movements, shifts },
+            stored_views: StoredViews {
+                count: views.all.len() + to_come,
+                chosen: views.chosen,
+                movements,
+                shifts,
+            },
             notes: as_notes(&remarks),
             remarks,
             files,
             input: input.into(),
         })
+    }
+
+    /// The same scan with only every `step`th of its chosen views.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn thinned(&self, step: usize) -> Self {
+        fn thin<T: Copy>(values: &[T], step: usize) -> Vec<T> {
+            values.iter().copied().step_by(step).collect()
+        }
+        let StoredViews { count, chosen, movements, shifts } = &self.stored_views;
+        let mut adjustments = self.adjustments.clone();
+        adjustments.exposures = adjustments.exposures.map(|exposures| thin(&exposures, step).into());
+        Self {
+            format: self.format.clone(),
+            sinograms: self.sinograms.thinned(step),
+            references: ByRole {
+                flats: self.flats().among_fewer_views(step),
+                darks: self.darks().among_fewer_views(step),
+            },
+            angles: self.angles.as_deref().map(|angles| thin(angles, step)),
+            values: self.values,
+            metadata: self.metadata,
+            adjustments,
+            stored_views: StoredViews {
+                count: *count,
+                chosen: thin(chosen, step),
+                movements: movements.iter().map(|places| thin(places, step)).collect(),
+                shifts: thin(shifts, step),
+            },
+            remarks: self.remarks.clone(),
+            notes: self.notes.clone(),
+            files: self.files.clone(),
+            input: self.input.clone(),
+        }
     }
 
     /// What kind of input it is, in a few words.
@@ -271,7 +321,13 @@ fn choose_detector(contents: &mut Contents, options: &ScanOptions) -> Detector {
     Detector { flip, is_transposed, columns: options.columns.clone(), is_unsigned: options.unsigned }
 }
 
-fn choose_views(contents: &Contents, input: &Path, layout: Layout, options: &ScanOptions) -> Result<Views> {
+fn choose_views(
+    contents: &Contents,
+    input: &Path,
+    layout: Layout,
+    options: &ScanOptions,
+    to_come: usize,
+) -> Result<Views> {
     let all = match &contents.views {
         Some(projections) => projections.clone(),
         None => (0..contents.view_axis_length(layout)).collect(),
@@ -280,7 +336,7 @@ fn choose_views(contents: &Contents, input: &Path, layout: Layout, options: &Sca
         return Err(Error::file(input, "it has flats or darks, but no projections"));
     }
     let selection = options.views;
-    let selected = selection.indices(all.len());
+    let mut selected = selection.indices(all.len() + to_come);
     if selected.is_empty() {
         return Err(Error::usage("views", format!("{selection} picks none of the {} views", all.len())));
     }
@@ -289,8 +345,15 @@ fn choose_views(contents: &Contents, input: &Path, layout: Layout, options: &Sca
         let cause = format!("there is no view {}: the {count} views are numbered from 0", range.end - 1);
         return Err(Error::usage("skip_views", cause));
     }
-    let is_skipped = |place: &usize| options.skip_views.iter().any(|range| range.contains(place));
-    let (skipped, kept): (Vec<_>, Vec<_>) = (0..count).partition(is_skipped);
+    // In falling order, the views that are still to come are the first ones.
+    let absent_at_start = selected.iter().take_while(|&&view| view >= all.len()).count();
+    selected.retain(|&view| view < all.len());
+    if selected.is_empty() {
+        return Err(Error::usage("views", format!("none of {selection} has arrived")));
+    }
+    let is_skipped =
+        |place: &usize| options.skip_views.iter().any(|range| range.contains(&(absent_at_start + place)));
+    let (skipped, kept): (Vec<_>, Vec<_>) = (0..selected.len()).partition(is_skipped);
     if kept.is_empty() {
         return Err(Error::usage("skip_views", format!("it leaves none of the {count} views")));
     }

@@ -11,7 +11,7 @@ use super::options::{ScanOptions, Values};
 use super::references::{BEFORE_SCAN, ReferenceFrames};
 use super::role::{ByRole, Role};
 use super::series::groups::{Group, Series, groups_in};
-use super::series::listing::is_glob;
+use super::series::listing::{ALL_READY, is_glob};
 use super::series::names::role_of;
 use super::series::references::open_groups;
 use crate::format::decoding::DecodingBudget;
@@ -106,7 +106,9 @@ fn constant(
         Role::Flat => contents.adjustments.flat_value = Some(level),
         Role::Dark => contents.adjustments.dark_value = Some(level),
     }
-    Ok(ReferenceFrames::constant(level, frame_shape, &contents.files[0]))
+    // Frames that a program feeds have no file.
+    let path = contents.files.first().cloned().unwrap_or_default();
+    Ok(ReferenceFrames::constant(level, frame_shape, &path))
 }
 
 /// The frames in a folder or a glob. The files that are read are added to `files`.
@@ -116,7 +118,7 @@ fn from_series(
     projections: Option<&Series>,
     files: &mut Vec<PathBuf>,
 ) -> Result<ReferenceFrames> {
-    let mut groups = groups_in(place)?;
+    let mut groups = groups_in(place, ALL_READY)?;
     // A folder may hold the whole scan, while a glob says exactly what is meant.
     if place.is_dir() && groups.iter().any(|group| role_of(group.first()).is_some()) {
         groups.retain(|group| role_of(group.first()) == Some(role));
@@ -138,7 +140,7 @@ fn from_file(
     files: &mut Vec<PathBuf>,
 ) -> Result<ReferenceFrames> {
     let (path, dataset) = split_dataset(place);
-    let mut contents = detect::open_file(path, dataset, options.memory)?;
+    let mut contents = detect::open_file(path, dataset, options.memory)?.finished()?;
     files.append(&mut contents.files);
     if contents.is_column_major && options.transpose != Some(false) {
         contents.frames = reordered(contents.frames, COLUMNS_AS_ROWS);

@@ -150,6 +150,24 @@ impl ReferenceFrames {
         }
     }
 
+    /// Each frame's stack, and its number there.
+    pub(super) fn stacks(&self) -> Vec<(&dyn Frames, usize)> {
+        self.frames.iter().map(|frame| (&*frame.stack, frame.index)).collect()
+    }
+
+    pub(super) fn truncate(&mut self, count: usize) {
+        self.frames.truncate(count);
+    }
+
+    /// The same frames for a scan of which only every `step`th view is used.
+    pub(super) fn among_fewer_views(&self, step: usize) -> Self {
+        let mut references = self.clone();
+        for frame in &mut references.frames {
+            frame.position /= step as f64;
+        }
+        references
+    }
+
     /// Makes all frames one series, taken before the scan.
     pub(super) fn join_series(&mut self) {
         for frame in &mut self.frames {

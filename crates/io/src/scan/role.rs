@@ -29,7 +29,7 @@ impl Role {
 }
 
 /// One value for the flats and one for the darks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ByRole<T> {
     pub flats: T,
     pub darks: T,

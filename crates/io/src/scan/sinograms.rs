@@ -37,6 +37,10 @@ impl Sinograms {
         Self { frames, layout, views }
     }
 
+    pub(super) fn thinned(&self, step: usize) -> Self {
+        Self { views: self.views.iter().copied().step_by(step).collect(), ..self.clone() }
+    }
+
     /// Detector rows, views and columns.
     pub fn shape(&self) -> [usize; 3] {
         let [frames, rows, columns] = self.frames.shape();

@@ -9,6 +9,7 @@ use sinoray_core::{Cancel, Error, Layout, Remark, Result, WarningCode};
 use super::detect;
 use super::notes::{Note, as_notes};
 use super::role::Role;
+use super::series::listing::ALL_READY;
 use super::sinograms::Sinograms;
 use crate::output::Format;
 use crate::record::Description;
@@ -18,7 +19,8 @@ use crate::volume::{check_parts, check_shards, stored_description};
 pub struct StoredVolume {
     format: String,
     slices: Sinograms,
-    is_packed_across_slices: bool,
+    /// The slices and the rows that can only be decoded together.
+    packed_unit: [usize; 2],
     description: Option<Description>,
     remarks: Vec<Remark>,
     /// The remarks again, since [`StoredVolume::notes`] lends them out.
@@ -36,7 +38,7 @@ impl StoredVolume {
         if let Some(description) = &description {
             check_parts(input, description)?;
         }
-        let contents = detect::open(input, dataset.as_deref(), None)?;
+        let contents = detect::open(input, dataset.as_deref(), None, ALL_READY)?.finished()?;
         if contents.dimensions < 2 {
             return Err(Error::file(input, "expected a slice or a volume, but the array has one dimension"));
         }
@@ -51,7 +53,7 @@ impl StoredVolume {
         }
         Ok(Self {
             format: contents.summary,
-            is_packed_across_slices: contents.frames.packed_unit().is_some_and(|[slices, _]| slices > 1),
+            packed_unit: contents.frames.packed_unit().unwrap_or([1, 1]),
             slices: Sinograms::new(contents.frames, Layout::Sinograms, (0..shape[1]).collect()),
             description,
             notes: as_notes(&remarks),
@@ -63,6 +65,12 @@ impl StoredVolume {
     /// Slices, rows and columns.
     pub fn shape(&self) -> [usize; 3] {
         self.slices.shape()
+    }
+
+    /// The slices and the rows that can only be decoded together, and so should be read together.
+    #[doc(hidden)]
+    pub fn packed_unit(&self) -> [usize; 2] {
+        self.packed_unit
     }
 
     /// Its record, if sinoray wrote it.
@@ -100,7 +108,7 @@ impl StoredVolume {
         cancel: &Cancel,
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<()> {
-        if self.is_packed_across_slices {
+        if self.packed_unit[0] > 1 {
             self.slices = self.slices.unpack(
                 &Vec::from_iter(0..self.shape()[0]),
                 Some(folder),
@@ -108,7 +116,7 @@ impl StoredVolume {
                 cancel,
                 progress,
             )?;
-            self.is_packed_across_slices = false;
+            self.packed_unit = [1, 1];
         }
         Ok(())
     }

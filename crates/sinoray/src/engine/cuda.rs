@@ -64,7 +64,7 @@ impl CudaEngine {
         Ok(report.kernels.first().copied())
     }
 
-    /// Runs a job whose input and output are on this GPU. The output has room for all slices.
+    /// Runs a job whose input and output are on this GPU. The output begins with the job's first slice.
     pub fn run_on_device(
         &self,
         input: DeviceStack<'_>,
@@ -81,12 +81,14 @@ impl CudaEngine {
         for (index, step) in schedule.steps(work).iter().enumerate() {
             work.cancel.check()?;
             let rows = work.input_rows(step);
+            // A step that only gathers inputs has no place among the outputs.
+            let first = step.outputs.start.saturating_sub(work.slices.start);
             let placed = PlacedBatch {
                 step,
                 variant: schedule.variant(index),
                 raw: (!rows.is_empty()).then(|| input.slices(rows)).transpose()?,
                 spool: spool.as_ref(),
-                output: output.slice(step.outputs.start * floats..step.outputs.end * floats)?,
+                output: output.slice(first * floats..(first + step.outputs.len()) * floats)?,
             };
             compute.run(arena, &schedule, work, placed, &mut report)?;
             observer.reached(work, step.outputs.end);

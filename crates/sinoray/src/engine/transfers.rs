@@ -237,6 +237,12 @@ impl JobTransfers<'_> {
         let [height, width] = self.slice_shape;
         let from = self.buffers.output(batch).slice(rows.start * width..rows.end * width)?;
         let stream = &self.pool.downloads;
+        if let Some(slices) = self.output.on_device(block.slices.start) {
+            let start = block.rows.start * width;
+            stream.copy(from, slices?.slice(start..start + from.len())?)?;
+            stream.record(copied)?;
+            return copied.wait();
+        }
         if self.output.is_pinned() {
             return self.output.fill_pinned(block.slices.clone(), &mut |slice, to| {
                 let start = (slice - block.slices.start) * height * width;

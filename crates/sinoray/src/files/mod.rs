@@ -24,7 +24,10 @@ use std::time::Instant;
 pub use sinoray_core::{Warning, WarningCode};
 pub use sinoray_io::units::AngleUnit;
 #[doc(hidden)]
-pub use sinoray_io::{Adjustments, Description, StoredVolume, span, stored_description};
+pub use sinoray_io::{
+    Adjustments, Arrival, Description, FedScan, FrameKind, GrowingScan, SideFile, StoredVolume, span,
+    stored_description,
+};
 pub use sinoray_io::{
     Beam, Compression, Flip, Length, Merged, Metadata, Note, ReferenceFrames, Scan, ScanOptions, Selection,
     Sinograms, Values, ZarrVersion,
@@ -34,6 +37,8 @@ pub use self::batch::{Batch, BatchOptions, BatchScan, batch};
 pub use self::project::{Projected, Projection, project};
 pub use self::simulate::{Flaws, Simulation};
 pub use crate::open::{CheckFiles, Confidence, Diagnosis, Finding, OpenScan, Summary, Sweep, Trial};
+#[doc(hidden)]
+pub use crate::open::{Cut, Picture, Ruler};
 #[doc(hidden)]
 pub use crate::options::{Call, ValueKind};
 pub use crate::options::{

@@ -7,6 +7,8 @@ use ndarray::Array2;
 use sinoray_core::sync::lock;
 use sinoray_io::Sinograms;
 
+use super::OpenScan;
+use super::pictures::Loaded;
 use super::setup::Setup;
 use crate::estimates::{Estimates, FoundCenter, Memo};
 use crate::recipe::{AlignRecipe, PrepareRecipe, Recipe, Running};
@@ -89,6 +91,9 @@ pub(super) struct Cache {
     items: Arc<Mutex<VecDeque<(Item, u64)>>>,
     /// Only one, since it may hold most of a GPU.
     plan: Mutex<Option<KeptPlan>>,
+    pub loaded: Mutex<Option<Arc<Loaded>>>,
+    /// The scan with fewer views that coarse pictures were last made of.
+    pub thinned: Memo<usize, Arc<OpenScan>>,
 }
 
 impl Cache {
@@ -105,6 +110,14 @@ impl Cache {
         let entry = items.remove(index).expect("it was just found");
         items.push_back(entry);
         Some(found)
+    }
+
+    /// The correction that only normalises exactly these detector rows.
+    pub fn normalising(&self, wanted: &[usize]) -> Option<Correction> {
+        self.find(|item| match item {
+            Item::Normalising { rows, correction } if **rows == *wanted => Some(correction.clone()),
+            _ => None,
+        })
     }
 
     /// Keeps an item if it fits the budget, at the cost of older ones.

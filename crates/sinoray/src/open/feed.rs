@@ -16,6 +16,7 @@ use super::cache::Item;
 use super::gather::{Corrected, MemorySink, Picked, Renumbered};
 use super::references::{self, normalising};
 use super::setup::Setup;
+use crate::device::DeviceSlice;
 use crate::recipe::AnyGeometry;
 use crate::stream::{Reach, RowMap};
 use crate::watcher::Watcher;
@@ -185,10 +186,7 @@ impl<'a> Feed<'a> {
         let setup = self.setup;
         let slices = self.with_margin(run);
         let rows = setup.rows.rows_of(&slices);
-        let kept = setup.cache.find(|item| match item {
-            Item::Normalising { rows: kept, correction } if **kept == rows => Some(correction.clone()),
-            _ => None,
-        });
+        let kept = setup.cache.normalising(&rows);
         // A volume and a strict call must meet every doubt themselves.
         let must_check = watcher.is_some() && (self.cache_budget == 0 || setup.running.strict);
         let plain = match kept {
@@ -309,6 +307,20 @@ impl<'a> Feed<'a> {
         self.stream(slab, &self.correction_of(slab)?, &sink, job.slices(RowMap::span(&slab.own)))
     }
 
+    /// The same into a GPU's memory. The slab's slices must be neighbours.
+    pub fn correct_to_device(
+        &self,
+        slab: &Slab,
+        to: DeviceSlice<'_, f32>,
+        cancel: &Cancel,
+    ) -> Result<Report> {
+        let operation = self.correction_of(slab)?;
+        let job = Job::new().slices(RowMap::span(&slab.own)).cancel(cancel.clone());
+        with_sample_type!(self.sinograms.sample_type(), T => {
+            operation.stream_to_device(&self.source::<T>(slab), to, job)
+        })
+    }
+
     fn correction_of(&self, slab: &Slab) -> Result<Operation> {
         // One that does nothing still converts to f32 and repairs, as the filter would.
         let correction = slab.correction.clone().unwrap_or_else(Correction::attenuation);
@@ -325,10 +337,11 @@ impl<'a> Feed<'a> {
     }
 
     fn stream(&self, slab: &Slab, operation: &Operation, sink: &impl Sink, job: Job<'_>) -> Result<Report> {
-        with_sample_type!(self.sinograms.sample_type(), T => {
-            let source = RowSource::<T> { sinograms: &self.sinograms, rows: &slab.rows, sample: PhantomData };
-            operation.stream(&source, sink, job)
-        })
+        with_sample_type!(self.sinograms.sample_type(), T => operation.stream(&self.source::<T>(slab), sink, job))
+    }
+
+    fn source<'b, T>(&'b self, slab: &'b Slab) -> RowSource<'b, T> {
+        RowSource { sinograms: &self.sinograms, rows: &slab.rows, sample: PhantomData }
     }
 }
 

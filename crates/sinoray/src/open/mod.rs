@@ -6,6 +6,7 @@ mod check;
 mod corrected;
 mod feed;
 mod gather;
+mod pictures;
 mod planes;
 mod preview;
 mod projections;
@@ -30,6 +31,7 @@ use sinoray_io::{Scan, ScanOptions, Selection};
 use self::cache::Cache;
 pub(crate) use self::cache::SparePlan;
 pub use self::check::{CheckFiles, Confidence, Diagnosis, Finding};
+pub use self::pictures::{Cut, Picture, Ruler};
 use self::saved_shifts::SavedShifts;
 use self::setup::Setup;
 pub use self::summary::Summary;
@@ -90,9 +92,23 @@ impl OpenScan {
         let scan = running
             .with_threads(|| Scan::open(input, &for_scan))
             .map_err(|error| explain_budget(error, running.memory.unwrap_or(u64::MAX)))?;
+        Ok(Self::of_scan(input, scan, options, watcher))
+    }
+
+    /// The same for a scan that was opened with these options already.
+    #[doc(hidden)]
+    pub fn of_scan(input: &Path, scan: Scan, options: &Options, watcher: &mut Watcher<'_>) -> Self {
         watcher.remarks(&remarks_of(&scan, options));
         let opened_with = options.only(|flag| matches!(flag.section, Section::Input | Section::Running));
-        Ok(Self { input: input.into(), scan, opened_with, cache: Cache::default() })
+        Self { input: input.into(), scan, opened_with, cache: Cache::default() }
+    }
+
+    /// Starts CUDA, if the options may use it, so that the first slice need not wait for that.
+    #[doc(hidden)]
+    pub fn start_cuda(options: &Options) -> Result<()> {
+        let running = Running::resolve(options)?;
+        std::thread::scope(|scope| running.start_cuda(scope));
+        Ok(())
     }
 
     /// What the files hold.

@@ -12,7 +12,6 @@ use super::window::with_margin;
 use super::write::{Order, finish};
 use super::{OpenScan, Summary, center, slices};
 use crate::options::{Options, Plane};
-use crate::recipe::Recipe;
 use crate::watcher::Watcher;
 use crate::{Error, Result, checks};
 
@@ -35,14 +34,8 @@ fn image(setup: &Setup<'_>, flat_axis: usize, workplace: &Path, watcher: &mut Wa
     Ok(Image { values: values.index_axis_move(Axis(flat_axis), 0), description, summary })
 }
 
-/// The rows and columns of a slice without its region.
-fn whole_shape(setup: &Setup<'_>, watcher: &mut Watcher<'_>) -> Result<[usize; 2]> {
-    let recipe = Recipe { grid: setup.recipe.grid.without_region(), ..setup.recipe.clone() };
-    Ok(recipe.geometry(center::given_or_found(setup, watcher)?)?.plane().slice_shape())
-}
-
 /// The options with the region of a plane, and the volume's axis that is then flat.
-fn narrowed(options: &Options, plane: Plane) -> (Options, usize) {
+pub(super) fn narrowed(options: &Options, plane: Plane) -> (Options, usize) {
     let [x, y] = options.roi.unwrap_or_default();
     let one = |index: usize| Selection::from(index..index.saturating_add(1));
     let mut narrowed = options.clone();
@@ -127,7 +120,7 @@ impl OpenScan {
             let mut middle = options.clone();
             middle.rows = Some(self.middle_row(options, watcher)?);
             let (xy, [columns, rows], memory) = self.run(&middle, watcher, |setup, watcher| {
-                let region = setup.recipe.grid.region(whole_shape(setup, watcher)?)?;
+                let region = setup.region(center::given_or_found(setup, watcher)?)?;
                 Ok((image(setup, 0, workplace, watcher)?, region, setup.memory))
             })?;
             let mut vertical = |plane| {

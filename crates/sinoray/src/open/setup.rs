@@ -1,5 +1,6 @@
 //! One call on an open scan: its recipe, its slices and its memory.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -93,6 +94,12 @@ impl<'a> Setup<'a> {
     /// The first detector row of the volume's middle slice.
     pub fn middle_row(&self) -> usize {
         self.rows.first_row(self.whole[self.whole.len() / 2])
+    }
+
+    /// The columns and the rows of a whole slice about this centre that are made.
+    pub fn region(&self, center: f64) -> Result<[Range<usize>; 2]> {
+        let whole = Recipe { grid: self.recipe.grid.without_region(), ..self.recipe.clone() };
+        self.recipe.grid.region(whole.geometry(center)?.plane().slice_shape())
     }
 
     pub fn needs_correction(&self) -> bool {

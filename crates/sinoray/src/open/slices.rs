@@ -32,7 +32,7 @@ pub(super) fn reconstruct(
 }
 
 /// The binned rows that the setup's slices are made from.
-fn rows_behind(setup: &Setup<'_>, center: f64) -> Result<Vec<usize>> {
+pub(super) fn rows_behind(setup: &Setup<'_>, center: f64) -> Result<Vec<usize>> {
     if setup.slices.is_empty() || !setup.recipe.beam.rays.make_a_volume() {
         return Ok(setup.slices.clone());
     }
@@ -82,7 +82,7 @@ pub(super) fn with_halves(
     Ok((plan, [whole, difference].map(|slices| slices.index_axis_move(Axis(0), 0))))
 }
 
-fn kept_plan(setup: &Setup<'_>, center: f64) -> Result<Arc<Plan>> {
+pub(super) fn kept_plan(setup: &Setup<'_>, center: f64) -> Result<Arc<Plan>> {
     let resources = setup.running.resources().host_memory(setup.memory - setup.cache_budget());
     let build = || setup.plan(setup.recipe.geometry(center)?, resources).build();
     setup.cache.plan(&setup.recipe, &setup.running, center, build)
@@ -93,7 +93,7 @@ fn new_slices(setup: &Setup<'_>, plan: &Plan) -> Result<Array3<f32>> {
     memory::zeros3([setup.slices.len(), rows, columns])
 }
 
-fn judge(report: &Report, samples: usize, watcher: &mut Watcher<'_>) -> Result<()> {
+pub(super) fn judge(report: &Report, samples: usize, watcher: &mut Watcher<'_>) -> Result<()> {
     checks::check_usable(report, samples)?;
     checks::tell_of_samples(report, samples, watcher);
     Ok(())
@@ -127,7 +127,7 @@ fn streamed(
 }
 
 /// The corrected sinogram of each of these binned rows. Only those that the cache lacks are read.
-fn corrected(
+pub(super) fn corrected(
     setup: &Setup<'_>,
     rows: &[usize],
     workplace: &Path,

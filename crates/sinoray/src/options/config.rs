@@ -54,12 +54,8 @@ impl Options {
         let mut options = record
             .as_ref()
             .map_or_else(|| parse(&text), recorded::options_of)
-            .map_err(|cause| Error::file(path, cause))?;
-        for flag in TABLE.iter() {
-            if let Some(place) = options.file_mut(flag.field) {
-                *place = folder.join(&place);
-            }
-        }
+            .map_err(|cause| Error::file(path, cause))?
+            .starting_from(folder);
         for remark in &mut options.config_remarks.0 {
             remark.text = format!("{}: {}", path.display(), remark.text);
         }
@@ -112,7 +108,7 @@ fn is_known(name: &str) -> bool {
     name == "version" || flag_named(name).is_some()
 }
 
-fn as_text(value: &Value, separator: &str) -> String {
+pub(super) fn as_text(value: &Value, separator: &str) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Integer(number) => number.to_string(),

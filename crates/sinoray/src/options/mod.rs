@@ -9,6 +9,7 @@ mod table;
 mod values;
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use sinoray_core::Remark;
 use sinoray_io::{Metadata, ScanOptions};
@@ -78,7 +79,8 @@ impl Options {
     }
 
     /// Only those of the options that `wanted` accepts.
-    pub(crate) fn only(&self, wanted: impl Fn(&Flag) -> bool) -> Self {
+    #[doc(hidden)]
+    pub fn only(&self, wanted: impl Fn(&Flag) -> bool) -> Self {
         let mut kept = self.clone();
         for flag in TABLE.iter().filter(|flag| !wanted(flag)) {
             kept.unset(flag.field);
@@ -100,6 +102,18 @@ impl Options {
             *file = text.into();
         }
         Ok(())
+    }
+
+    /// The same with its relative paths starting from this folder.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn starting_from(mut self, folder: &Path) -> Self {
+        for flag in TABLE.iter() {
+            if let Some(place) = self.file_mut(flag.field) {
+                *place = folder.join(&place);
+            }
+        }
+        self
     }
 
     /// What reading a configuration file left to say.

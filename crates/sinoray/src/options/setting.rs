@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use sinoray_io::{AngleUnit, Beam, Compression, Flip, Length, Selection, Values, ZarrVersion};
 use toml::Value;
 
-use super::config::FORMAT_VERSION;
-use super::{Center, Gpus, Lamino, Options, PixelSize, Plane, Rings, Series, Shard, Shifts, TABLE, Tilt};
+use super::config::{FORMAT_VERSION, as_text};
+use super::{
+    Center, Flag, Gpus, Lamino, Options, PixelSize, Plane, Rings, Series, Shard, Shifts, TABLE, Tilt,
+};
 use crate::{Backend, Compat, Error, Kernel, Layout, Method, Padding, Precision, Result, SampleType, Window};
 
 impl Options {
     /// A configuration file for this folder, which [`from_config`](Self::from_config) reads as these options.
     /// Without a folder, its paths are absolute. Shifts in memory must be saved first.
-    pub(crate) fn to_config(&self, folder: Option<&Path>) -> Result<String> {
+    #[doc(hidden)]
+    pub fn to_config(&self, folder: Option<&Path>) -> Result<String> {
         let absolute = |path: &Path| {
             std::path::absolute(Path::new(".").join(path)).map_err(|error| Error::io(path, error))
         };
@@ -36,15 +39,28 @@ impl Options {
                     .filter(|rest| rest.starts_with('/'));
                 *file = within.map_or(whole.into(), |rest| format!(".{rest}")).into();
             }
-            let value = match (options.setting(flag.field), flag.value_name) {
-                (Some(Value::Float(length)), "LENGTH") => format!("{length}cm").into(),
-                (Some(Value::Float(energy)), "ENERGY") => format!("{energy}keV").into(),
-                (Some(value), _) => value,
-                (None, _) => continue,
-            };
-            text += &format!("{} = {value}\n", flag.name);
+            if let Some(value) = options.setting_with_unit(flag) {
+                text += &format!("{} = {value}\n", flag.name);
+            }
         }
         Ok(text)
+    }
+
+    /// The name of each option that is set, with a text that [`set`](Self::set) takes for its value.
+    #[doc(hidden)]
+    pub fn texts(&self) -> Vec<(String, String)> {
+        let named_text = |flag: &Flag| {
+            Some((flag.name.clone(), as_text(&self.setting_with_unit(flag)?, flag.kind.separator())))
+        };
+        TABLE.iter().filter_map(named_text).collect()
+    }
+
+    fn setting_with_unit(&self, flag: &Flag) -> Option<Value> {
+        Some(match (self.setting(flag.field)?, flag.value_name) {
+            (Value::Float(length), "LENGTH") => format!("{length}cm").into(),
+            (Value::Float(energy), "ENERGY") => format!("{energy}keV").into(),
+            (value, _) => value,
+        })
     }
 }
 
@@ -173,6 +189,11 @@ mod tests {
                     "{}={value}",
                     flag.name
                 );
+                let mut retyped = Options::default();
+                for (name, text) in options.texts() {
+                    retyped.set(&name, &text).unwrap();
+                }
+                assert_eq!(retyped.texts(), read.texts());
                 tried += 1;
             }
             assert!(tried > 0, "{}", flag.name);

@@ -103,6 +103,11 @@ impl Running {
         }
     }
 
+    /// The first GPU that would be used, or `None` for the CPU.
+    pub fn first_device(&self) -> Result<Option<Device>> {
+        if self.may_use_gpu { self.backend.device(self.gpu_numbers()[0]) } else { Ok(None) }
+    }
+
     /// The GPU for work that takes only one, or `None` for the CPU.
     pub fn only_device(&self) -> Result<Option<Device>> {
         match self.gpu_numbers()[..] {

@@ -12,6 +12,7 @@ use std::ops::Range;
 use ndarray::{ArrayView3, ArrayViewMut3};
 use sinoray_core::repair::Rows;
 use sinoray_core::with_sample_type;
+use sinoray_device::DeviceSlice;
 
 pub(crate) use self::arrays::{ArrayInput, ArrayOutput};
 pub(crate) use self::blocks::Split;
@@ -116,6 +117,11 @@ pub(crate) trait Output: Sync {
     fn fill_pinned(&self, _slices: Range<usize>, _fill: &mut FillSlice<'_>) -> Result<()> {
         Ok(())
     }
+
+    /// If the slices stay on the GPU: their place there, from this one on.
+    fn on_device(&self, _first_slice: usize) -> Option<Result<DeviceSlice<'_, f32>>> {
+        None
+    }
 }
 
 /// The axes of slice, view and column in the order of a layout, and the reverse.
@@ -184,5 +190,29 @@ impl Output for SinkOutput<'_> {
 
     fn written_up_to(&self, end: usize) -> Result<()> {
         self.sink.written_up_to(end)
+    }
+}
+
+/// Contiguous slices on the GPU that makes them.
+#[cfg(feature = "files")]
+pub(crate) struct DeviceOutput<'a> {
+    pub values: DeviceSlice<'a, f32>,
+    /// The number of the slice that they begin with.
+    pub first_slice: usize,
+    pub slice_floats: usize,
+}
+
+#[cfg(feature = "files")]
+impl Output for DeviceOutput<'_> {
+    fn takes_partial_slices(&self) -> bool {
+        true
+    }
+
+    fn write(&self, _: &Block, _: &[f32]) -> Result<()> {
+        Err(crate::Error::invalid("the back end for device buffers", "cuda", "cpu"))
+    }
+
+    fn on_device(&self, first_slice: usize) -> Option<Result<DeviceSlice<'_, f32>>> {
+        Some(self.values.slice((first_slice - self.first_slice) * self.slice_floats..self.values.len()))
     }
 }

@@ -23,7 +23,8 @@ pub(crate) struct Dataset {
     pub files: Vec<PathBuf>,
     /// How many links and virtual sources led to it.
     pub(super) hops: usize,
-    is_left_open: bool,
+    /// Whether a SWMR writer has not closed its file.
+    pub is_left_open: bool,
     /// What reads its values if its file is left open, once its storage has been checked.
     pub(super) swmr: Option<SwmrChunks>,
 }

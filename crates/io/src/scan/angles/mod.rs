@@ -12,4 +12,5 @@ pub use self::file::read_angles;
 pub(super) use self::file::read_stored;
 pub use self::range::angles_from_range;
 pub(super) use self::resolve::resolve;
+pub(super) use self::unit::choose_unit;
 pub use self::unit::span;

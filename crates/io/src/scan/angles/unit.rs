@@ -19,7 +19,7 @@ pub fn span(angles: &[f64]) -> f64 {
 }
 
 /// The stated unit or else the likely one, and what a user should know of that.
-pub(super) fn choose_unit(span: f64, stated: Option<AngleUnit>) -> (AngleUnit, Option<Remark>) {
+pub(in crate::scan) fn choose_unit(span: f64, stated: Option<AngleUnit>) -> (AngleUnit, Option<Remark>) {
     let likely = if span > MAX_SPAN_IN_RADIANS { AngleUnit::Degrees } else { AngleUnit::Radians };
     match stated {
         None => {

@@ -1,5 +1,6 @@
 //! The Data Exchange layout, which keeps projections, flats and darks in datasets of their own.
 
+use sinoray_core::limits::MAX_VIEWS;
 use sinoray_core::{Layout, Remark};
 
 use super::axes::is_from_elettra;
@@ -80,17 +81,21 @@ fn even_angles(reader: &mut ScanReader<'_>, acquisition: &str, views: usize) -> 
     for names in EVEN_ANGLES {
         let [start, step, count] = names.map(|name| format!("{acquisition}/{name}"));
         let (Some(first), Some(spacing)) = (reader.number(&start), reader.number(&step)) else { continue };
+        let unit = reader.list(&step)?.1.and_then(|units| units.parse().ok()).unwrap_or(AngleUnit::Degrees);
+        let angles_of = |views: usize| {
+            let values = (0..views).map(|view| first + spacing * view as f64).collect();
+            OwnAngles { name: step.clone(), stored: StoredAngles { values, unit: Some(unit) } }
+        };
         if let Some(planned) = reader.number(&count).filter(|&planned| planned != views as f64) {
             reader.warn(format!(
                 "{count} is {planned} but there are {views} views, so {step} is not used; give `angles`"
             ));
+            reader.contents.outlook.planned_angles = Some(angles_of((planned as usize).min(MAX_VIEWS)));
             return None;
         }
-        let unit = reader.list(&step)?.1.and_then(|units| units.parse().ok()).unwrap_or(AngleUnit::Degrees);
         let text = format!("the angles are taken from {start} and {step}");
         reader.contents.remarks.push(Remark::info(text));
-        let values = (0..views).map(|view| first + spacing * view as f64).collect();
-        return Some(OwnAngles { name: step, stored: StoredAngles { values, unit: Some(unit) } });
+        return Some(angles_of(views));
     }
     None
 }

@@ -35,6 +35,7 @@ pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Re
     let dimensions = frames.axes().len();
     let files = frames.dataset.files.clone();
     let is_column_major = frames.dataset.attribute("MATLAB_class").is_some();
+    let is_left_open = frames.dataset.is_left_open;
     let stated_order = axes::stated_order(&file, &data, &frames);
     let (layout, order) = match stated_order {
         Some(ROWS_AS_FRAMES) => (Layout::Sinograms, AS_STORED),
@@ -46,6 +47,7 @@ pub(super) fn open(path: &Path, chosen: Option<&str>, memory: Option<u64>) -> Re
     let frames = reordered(Arc::new(frames), order);
     let mut contents = Contents::new(format!("HDF5 dataset {data}"), frames, dimensions, Some(layout), files);
     contents.is_column_major = is_column_major;
+    contents.outlook.is_left_open = is_left_open;
     contents.adjustments.axes_are_reordered = order != AS_STORED;
 
     let mut reader = ScanReader { file: &file, contents, memory };

@@ -153,13 +153,16 @@ fn sort_frames(reader: &mut ScanReader<'_>, key_name: &str) -> Result<()> {
         return Err(refuse("does not hold numbers".into()));
     };
     if keys.len() != count {
-        return Err(refuse(format!("has {} keys for {count} frames", keys.len())));
+        reader.contents.outlook.fault = Some(refuse(format!("has {} keys for {count} frames", keys.len())));
     }
     let control_keys = read_control_keys(reader, key_name);
+    let is_view = |frame: &usize| keys[*frame] == PROJECTION && control_keys.get(*frame) != Some(&ALIGNMENT);
+    let planned_views = (0..keys.len()).filter(is_view).count();
+    let count = count.min(keys.len());
 
     let mut views = Vec::new();
     let mut references = ByRole::<ReferenceFrames>::default();
-    for (frame, &key) in keys.iter().enumerate() {
+    for (frame, &key) in keys[..count].iter().enumerate() {
         if control_keys.get(frame) == Some(&ALIGNMENT) {
             continue;
         }
@@ -177,6 +180,8 @@ fn sort_frames(reader: &mut ScanReader<'_>, key_name: &str) -> Result<()> {
         let text = format!("{left_out} frames are marked as invalid or for alignment, and are left out");
         reader.contents.remarks.push(Remark::info(text));
     }
+    // Keys that are written along with their frames may be one ahead, which is no plan.
+    reader.contents.outlook.planned_views = (keys.len() > count + 1).then_some(planned_views);
     reader.contents.views = Some(views);
     reader.contents.references = ByRole { flats: Ok(references.flats), darks: Ok(references.darks) };
     Ok(())

@@ -15,7 +15,7 @@ pub(in crate::scan) fn add_to(whole: &mut Contents, paths: &[PathBuf], dataset: 
     let mut name_and_unit = None;
     let mut first_frame = 0;
     for (index, path) in paths.iter().enumerate() {
-        let mut piece = super::open(path, dataset, None)?;
+        let mut piece = super::open(path, dataset, None)?.finished()?;
         let frames = piece.frames.shape()[0];
         if piece.adjustments.axes_are_reordered
             || (piece.dimensions == 3 && piece.layout == Some(Layout::Sinograms))

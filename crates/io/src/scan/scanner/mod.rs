@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 use sinoray_core::{Remark, Result, WarningCode};
 
 use super::contents::Contents;
+use super::series::listing::{ALL_READY, IsReady};
 use crate::disk::{has_extension, names_in};
 
 /// Opens a scan by the text file that describes it, if it has the extension of one.
-pub(super) fn open(path: &Path) -> Option<Result<Contents>> {
+pub(super) fn open(path: &Path, is_ready: IsReady<'_>) -> Option<Result<Contents>> {
     if has_extension(path, &["xtekct"]) {
-        return Some(nikon::open(path));
+        return Some(nikon::open(path, is_ready));
     }
-    has_extension(path, &["log"]).then(|| skyscan::open(path))
+    has_extension(path, &["log"]).then(|| skyscan::open(path, is_ready))
 }
 
 /// The scanners' files in a folder, with Waygate's, which is not read.
@@ -33,9 +34,9 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The scan that the one scanner's file in a folder describes, if there is one and it can be read.
-pub(super) fn open_folder(folder: &Path) -> Option<Contents> {
+pub(super) fn open_folder(folder: &Path, is_ready: IsReady<'_>) -> Option<Contents> {
     let [path] = &files_in(folder)[..] else { return None };
-    let mut contents = open(path)?.ok()?;
+    let mut contents = open(path, is_ready)?.ok()?;
     contents.remarks.insert(0, Remark::info(format!("the scan is read as {} describes it", path.display())));
     Some(contents)
 }
@@ -43,7 +44,7 @@ pub(super) fn open_folder(folder: &Path) -> Option<Contents> {
 /// Warns of scanners' files beside a series that was read without them.
 pub(super) fn warn_of_unused(folder: &Path, contents: &mut Contents) {
     for path in files_in(folder) {
-        let advice = match open(&path) {
+        let advice = match open(&path, ALL_READY) {
             Some(Ok(_)) => "name that file as the input".into(),
             Some(Err(error)) => {
                 format!("it cannot be read ({error}), so give `beam=cone` and `source_distance`")

@@ -7,6 +7,7 @@ use sinoray_core::{Error, Remark, Result, WarningCode};
 use super::views::{Views, check_square};
 use crate::disk::folder_of;
 use crate::scan::contents::{Contents, Metadata};
+use crate::scan::series::listing::IsReady;
 use crate::scan::settings::Settings;
 use crate::text;
 
@@ -14,7 +15,7 @@ const MAX_TABLE_BYTES: u64 = 64 << 20;
 /// A stated lean matters if it moves the detector's ends by this many pixels.
 const LEAST_LEAN: f64 = 0.25;
 
-pub(super) fn open(path: &Path) -> Result<Contents> {
+pub(super) fn open(path: &Path, is_ready: IsReady<'_>) -> Result<Contents> {
     let settings = Settings::read(path)?;
     if !settings.has_heading("[XTekCT]") {
         return Err(Error::file(path, "it lacks the heading [XTekCT] of a Nikon scan"));
@@ -39,6 +40,7 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
         &prefixes,
         settings.required("Projections")?,
         1,
+        is_ready,
     )?;
 
     let tables = names.into_iter().flat_map(|name| [format!("{name}.ang"), format!("{name}_ctdata.txt")]);

@@ -7,6 +7,7 @@ use sinoray_core::{Error, Remark, Result, WarningCode};
 use super::views::{Views, check_square};
 use crate::disk::folder_of;
 use crate::scan::contents::{Contents, Metadata};
+use crate::scan::series::listing::IsReady;
 use crate::scan::settings::Settings;
 use crate::text;
 
@@ -22,7 +23,7 @@ fn is_skyscan(settings: &Settings<'_>) -> bool {
     settings.has_heading("[Acquisition]") && settings.text("Object to Source (mm)").is_some()
 }
 
-pub(super) fn open(path: &Path) -> Result<Contents> {
+pub(super) fn open(path: &Path, is_ready: IsReady<'_>) -> Result<Contents> {
     let settings = Settings::read(path)?;
     if !is_skyscan(&settings) {
         return Err(Error::file(
@@ -45,8 +46,14 @@ pub(super) fn open(path: &Path) -> Result<Contents> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let prefixes = [settings.text("Filename Prefix").unwrap_or(&stem), &stem].map(String::from);
     // The last file is no view of the scan.
-    let views =
-        Views::find(&settings, folder_of(path), &prefixes, settings.required("Number of Files")? - 1.0, 0)?;
+    let views = Views::find(
+        &settings,
+        folder_of(path),
+        &prefixes,
+        settings.required("Number of Files")? - 1.0,
+        0,
+        is_ready,
+    )?;
     let mut contents = views.open(&settings, "SkyScan .log", |place| place as f64 * step)?;
 
     let bits = settings.number("Depth (bits)")?.unwrap_or(8.0 * contents.frames.sample_type().size() as f64);

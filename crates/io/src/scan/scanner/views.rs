@@ -9,6 +9,7 @@ use crate::disk::{has_extension, names_in};
 use crate::format::frames::SeriesFormat;
 use crate::format::tiff::TiffFrames;
 use crate::scan::contents::Contents;
+use crate::scan::series::listing::IsReady;
 use crate::scan::settings::Settings;
 
 /// Previews lie among the views, and have shorter numbers or none.
@@ -29,6 +30,7 @@ impl Views {
         prefixes: &[String],
         count: f64,
         usual_first: usize,
+        is_ready: IsReady<'_>,
     ) -> Result<Self> {
         if !(1.0..=MAX_VIEWS as f64).contains(&count) {
             return Err(Error::file(
@@ -48,7 +50,7 @@ impl Views {
             files.dedup_by_key(|(number, _)| *number);
             let first = files.first()?.0.min(usual_first);
             let placed = files.into_iter().map(|(number, path)| (number - first, path));
-            Some(placed.filter(|(place, _)| *place < count as usize).collect::<Vec<_>>())
+            Some(placed.filter(|(place, path)| *place < count as usize && is_ready(path)).collect::<Vec<_>>())
                 .filter(|files| !files.is_empty())
         };
         let Some(files) = prefixes.iter().find_map(with_prefix) else {

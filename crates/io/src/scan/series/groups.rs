@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sinoray_core::Result;
 
 use super::decimals::{self, Digits, ONE};
-use super::listing::{frame_files, is_tiff};
+use super::listing::{IsReady, frame_files, is_tiff};
 use super::names::{role_of, stem};
 use super::spacing::{Spacing, spacing};
 use crate::format::frames::SeriesFormat;
@@ -51,9 +51,15 @@ pub(in crate::scan) struct Series {
     pub(super) is_decimal: bool,
 }
 
-/// The groups in a folder, or among the matches of a glob.
-pub(in crate::scan) fn groups_in(place: &Path) -> Result<Vec<Group>> {
+/// The groups in a folder, or among the matches of a glob. Each ends before its first file that is not ready.
+pub(in crate::scan) fn groups_in(place: &Path, is_ready: IsReady<'_>) -> Result<Vec<Group>> {
     let mut groups = group_files(frame_files(place)?);
+    for group in &mut groups {
+        // Every file is asked about, so that those after a slow one need not be watched again from the start.
+        let ready = Vec::from_iter(group.files.iter().map(|file| is_ready(&file.path)));
+        group.files.truncate(ready.iter().take_while(|&&is_ready| is_ready).count());
+    }
+    groups.retain(|group| !group.files.is_empty());
     groups.retain(|group| is_tiff(group.first()) || !group.is_of_results());
     let longest = |of_tiff: bool| {
         let views = groups

@@ -10,6 +10,12 @@ use crate::format::{series_format_of, tiff};
 /// A message names so many files.
 const MAX_NAMED: usize = 10;
 
+/// Says whether a file of frames may be read. One that is still being written is passed over.
+pub(in crate::scan) type IsReady<'a> = &'a dyn Fn(&Path) -> bool;
+
+/// For a scan that is finished.
+pub(in crate::scan) const ALL_READY: IsReady<'static> = &|_| true;
+
 pub(super) fn is_tiff(path: &Path) -> bool {
     has_extension(path, tiff::EXTENSIONS)
 }

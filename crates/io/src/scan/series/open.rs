@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sinoray_core::{Error, Layout, Remark, Result, WarningCode};
 
 use super::groups::{Group, MIN_OTHER_FILES, Series, ZERO, groups_in};
-use super::listing::{is_tiff, listed, subfolders};
+use super::listing::{IsReady, is_tiff, listed, subfolders};
 use super::names::{is_folder_of, role_of};
 use super::projections::find_projections;
 use super::references::{find_references, open_groups};
@@ -20,12 +20,12 @@ use crate::scan::role::Role;
 use crate::text::alternatives;
 use crate::volume::recorded_layout;
 
-pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>) -> Result<Contents> {
-    let mut groups = groups_in(input)?;
+pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>, is_ready: IsReady<'_>) -> Result<Contents> {
+    let mut groups = groups_in(input, is_ready)?;
     let mut subfolder = None;
     if input.is_dir()
         && !could_hold_projections(&groups)
-        && let Some(found) = find_subfolder(input)?
+        && let Some(found) = find_subfolder(input, is_ready)?
     {
         groups = found.groups;
         subfolder = Some(found.path);
@@ -48,11 +48,11 @@ pub(in crate::scan) fn open(input: &Path, dataset: Option<&str>) -> Result<Conte
     };
     let mut beside = Vec::new();
     for role in Role::ALL {
-        let mut found = find_references(folder, role, &projections);
+        let mut found = find_references(folder, role, &projections, is_ready);
         if found.is_empty()
             && let Some(above) = &folder_above
         {
-            found = find_references(above, role, &projections);
+            found = find_references(above, role, &projections, is_ready);
         }
         remark_on_references(&mut contents.remarks, role, &found, folder);
         if !contents.has_references(role) {
@@ -81,13 +81,13 @@ struct Subfolder {
 }
 
 /// The one folder within `input` that could hold the projections.
-fn find_subfolder(input: &Path) -> Result<Option<Subfolder>> {
+fn find_subfolder(input: &Path, is_ready: IsReady<'_>) -> Result<Option<Subfolder>> {
     let mut found = Vec::new();
     for path in subfolders(input) {
         if Role::ALL.into_iter().any(|role| is_folder_of(&path, role)) {
             continue;
         }
-        let Ok(groups) = groups_in(&path) else { continue };
+        let Ok(groups) = groups_in(&path, is_ready) else { continue };
         // Slices that sinoray wrote there earlier are no projections.
         if could_hold_projections(&groups) && !is_own_folder(&path) {
             found.push(Subfolder { path, groups });

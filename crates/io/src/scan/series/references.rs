@@ -5,16 +5,21 @@ use std::path::Path;
 use sinoray_core::Result;
 
 use super::groups::{Group, NumberedFile, Series, groups_in};
-use super::listing::{is_tiff, subfolders};
+use super::listing::{IsReady, is_tiff, subfolders};
 use super::names::{is_folder_of, is_named_late, role_beside, role_of, stem};
 use crate::scan::references::{AFTER_SCAN, BEFORE_SCAN, ReferenceFrames};
 use crate::scan::role::Role;
 
 /// The flats or darks in a folder: files that are so named, or else all in subfolders that are.
-pub(super) fn find_references(folder: &Path, role: Role, projections: &Series) -> Vec<Group> {
+pub(super) fn find_references(
+    folder: &Path,
+    role: Role,
+    projections: &Series,
+    is_ready: IsReady<'_>,
+) -> Vec<Group> {
     // This is a search, so a folder that cannot be read just has none.
     let readable_groups = |folder: &Path| {
-        let mut groups = groups_in(folder).unwrap_or_else(|_| Vec::new());
+        let mut groups = groups_in(folder, is_ready).unwrap_or_else(|_| Vec::new());
         groups.retain(|group| is_tiff(group.first()) || group.format.name() == projections.format.name());
         groups
     };

@@ -87,8 +87,18 @@ impl Doctor<'_> {
             confidence,
             option: mention.map(|(name, _)| name.replace('_', "-")),
             value: mention.and_then(|(_, value)| value.map(String::from)),
+            settings: Vec::from_iter(
+                mention.and_then(|(name, value)| Some((name.replace('_', "-"), value?.into()))),
+            ),
         });
         Ok(())
+    }
+
+    /// Says that the last finding is mended by these options too, as they now stand.
+    fn also_mended_by(&mut self, names: &[&str]) {
+        let settings = &mut self.findings.last_mut().expect("a finding was just added").settings;
+        settings.retain(|(name, _)| !names.contains(&name.as_str()));
+        settings.extend(self.mended.texts().into_iter().filter(|(name, _)| names.contains(&name.as_str())));
     }
 
     fn doubts(&mut self, doubts: &[Remark]) -> Result<()> {
@@ -165,6 +175,7 @@ impl Doctor<'_> {
             let range = true_range(&self.setup.recipe.input, stretch);
             self.add(WarningCode::WrongRange, sure_if(range.is_round), &range.text)?;
             self.mended.endpoint = Some(range.has_endpoint);
+            self.also_mended_by(&["endpoint"]);
         }
         match self.symptoms.opposites {
             Some(Opposites::Fan { source_distance, is_reversed }) => {
@@ -173,7 +184,9 @@ impl Doctor<'_> {
                 if is_reversed {
                     self.mended.reverse = Some(self.mended.reverse != Some(true));
                 }
-                self.add(WarningCode::FanBeam, Confidence::Sure, &text)
+                self.add(WarningCode::FanBeam, Confidence::Sure, &text)?;
+                self.also_mended_by(&["source-distance", "reverse"]);
+                Ok(())
             }
             Some(Opposites::Differ { share }) => {
                 let text = format!(

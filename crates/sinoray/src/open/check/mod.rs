@@ -54,6 +54,9 @@ pub struct Finding {
     pub option: Option<String>,
     /// That option's value, unless only the user can know it.
     pub value: Option<String>,
+    /// That option with its value, and any others that must change with it.
+    #[doc(hidden)]
+    pub settings: Vec<(String, String)>,
 }
 
 /// What [`OpenScan::check`] found. Lengths are in unbinned pixels.
