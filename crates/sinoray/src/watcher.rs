@@ -38,7 +38,7 @@ pub struct Watcher<'a> {
     pub(crate) spelling: Spelling,
     /// The warnings of the present call that bear on the values.
     pub(crate) doubts: Vec<Remark>,
-    /// Whether the caller would rather not wait for a scan to be examined only to confirm what is given.
+    /// Whether to leave out examinations that could only give a warning. A viewer has `check` make them, once.
     pub(crate) is_in_a_hurry: bool,
     on_event: Option<Box<dyn FnMut(Event) + Send + 'a>>,
 }

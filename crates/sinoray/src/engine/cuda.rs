@@ -116,7 +116,11 @@ impl CudaEngine {
         let spool = Spool::for_job(&work, schedule.gathering, self.limits.host_memory)?;
         let staging_bytes = spool.as_ref().map_or(0, |spool| spool.staging_bytes as u64);
         let host_memory = self.limits.host_memory.map(|bytes| bytes - staging_bytes);
-        let transfer_pool = &mut *lock(&self.transfer_pool);
+        let mut spare = work.spare_transfers.and_then(|spare| spare.0.try_lock().ok());
+        if let Some(spare) = &mut spare {
+            spare.take_if(|pool| !pool.suits(self.device, self.limits.threads));
+        }
+        let transfer_pool = &mut *spare.unwrap_or_else(|| lock(&self.transfer_pool));
         let transfer_pool = match transfer_pool {
             Some(pool) => pool,
             None => transfer_pool.insert(TransferPool::new(self.device, self.limits.threads)?),

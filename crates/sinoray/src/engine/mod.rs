@@ -18,6 +18,7 @@ pub(crate) use self::algorithm::{
 pub(crate) use self::cpu::CpuEngine;
 pub(crate) use self::cuda::CudaEngine;
 pub(crate) use self::spool::{Parts, Spool};
+pub(crate) use self::transfers::SpareTransfers;
 use crate::device::Device;
 use crate::stream::Task;
 use crate::{Error, Kernel, Report, Result};

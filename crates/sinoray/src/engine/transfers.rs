@@ -42,6 +42,11 @@ pub(super) struct TransferPool {
     margins: Stream,
 }
 
+/// A pool that outlives the plans that use it. For one slice, making its threads and pinning its buffers would take
+/// longer than the work.
+#[derive(Default)]
+pub(crate) struct SpareTransfers(pub(super) Mutex<Option<TransferPool>>);
+
 /// The buffers on the GPU that batches take in turn.
 pub(super) struct DeviceBuffers<'a> {
     pub inputs: Vec<DeviceSlice<'a, u8>>,
@@ -72,11 +77,15 @@ pub(super) struct JobTransfers<'a> {
     buffers: &'a DeviceBuffers<'a>,
 }
 
+fn thread_count(given: Option<usize>) -> usize {
+    // The thread that launches the kernels needs a core too.
+    let cores = rayon::current_num_threads();
+    given.unwrap_or((cores - usize::from(cores > 4)).min(MAX_THREADS))
+}
+
 impl TransferPool {
     pub fn new(device: Device, threads: Option<usize>) -> Result<Self> {
-        // The thread that launches the kernels needs a core too.
-        let cores = rayon::current_num_threads();
-        let threads = threads.unwrap_or((cores - usize::from(cores > 4)).min(MAX_THREADS));
+        let threads = thread_count(threads);
         let copier = |_| Ok(Mutex::new(Copier { staging: None, copied: Event::quick(device)? }));
         Ok(Self {
             device,
@@ -86,6 +95,10 @@ impl TransferPool {
             downloads: Stream::new(device)?,
             margins: Stream::new(device)?,
         })
+    }
+
+    pub fn suits(&self, device: Device, threads: Option<usize>) -> bool {
+        self.device.check_owns(device).is_ok() && self.copiers.len() == thread_count(threads)
     }
 
     /// Cuts the batches into blocks, and makes sure of the staging buffers for them.

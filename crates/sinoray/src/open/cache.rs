@@ -10,6 +10,7 @@ use sinoray_io::Sinograms;
 use super::OpenScan;
 use super::pictures::Loaded;
 use super::setup::Setup;
+use crate::engine::SpareTransfers;
 use crate::estimates::{Estimates, FoundCenter, Memo};
 use crate::recipe::{AlignRecipe, PrepareRecipe, Recipe, Running};
 use crate::{Correction, Plan, Resources, Result};
@@ -91,6 +92,7 @@ pub(super) struct Cache {
     items: Arc<Mutex<VecDeque<(Item, u64)>>>,
     /// Only one, since it may hold most of a GPU.
     plan: Mutex<Option<KeptPlan>>,
+    pub transfers: SpareTransfers,
     pub loaded: Mutex<Option<Arc<Loaded>>>,
     /// The scan with fewer views that coarse pictures were last made of.
     pub thinned: Memo<usize, Arc<OpenScan>>,

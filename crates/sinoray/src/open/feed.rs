@@ -292,8 +292,11 @@ impl<'a> Feed<'a> {
             wanted.iter().copied().zip(sinograms.iter_mut().map(|sinogram| sinogram.view_mut())),
         );
         let span = RowMap::span(wanted);
-        let mut report =
-            self.stream(slab, &operation, &sink, Job::new().slices(span.clone()).cancel(cancel.clone()))?;
+        let mut job = Job::new().slices(span.clone()).cancel(cancel.clone());
+        if self.cache_budget > 0 {
+            job = job.transferring_with(&self.setup.cache.transfers);
+        }
+        let mut report = self.stream(slab, &operation, &sink, job)?;
         drop(sink);
         // The slices between the wanted ones were repaired too, and are not this run's to count.
         report.repaired = report.repaired * wanted.len() as u64 / span.len() as u64;

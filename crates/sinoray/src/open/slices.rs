@@ -52,6 +52,7 @@ fn of_corrected(
     // A shard beyond the last slice has none.
     let Some(&first_row) = rows.first() else { return Ok(slices) };
     let job = Job::new().part_of(setup.whole.len()).cancel(watcher.cancel.clone());
+    let job = job.transferring_with(&setup.cache.transfers);
     let sink = MemorySink::new(slices.outer_iter_mut().enumerate());
     let report = if plan.volume_geometry().is_some() {
         let sink = Picked::new(&sink, &setup.slices, 0);
@@ -116,7 +117,7 @@ fn streamed(
     let mut first = 0;
     let mut report = Report::default();
     for run in feed.runs(&setup.slices) {
-        let slab = feed.slab(run, (first == 0).then_some(watcher))?;
+        let slab = feed.slab(run, (first == 0 && !watcher.is_in_a_hurry).then_some(watcher))?;
         let job = Job::new().cancel(watcher.cancel.clone());
         report.add(feed.reconstruct(&slab, &plan, &sink, [first, 0], job)?);
         first += run.len();
@@ -164,7 +165,7 @@ pub(super) fn corrected(
         )?;
         let mut report = Report::default();
         for run in feed.runs(&missing) {
-            let slab = feed.slab(run, made.is_empty().then_some(watcher))?;
+            let slab = feed.slab(run, (made.is_empty() && !watcher.is_in_a_hurry).then_some(watcher))?;
             let (sinograms, part) = feed.correct(&slab, 0, &watcher.cancel)?;
             report.add(part);
             made.extend(sinograms);

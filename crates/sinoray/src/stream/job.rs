@@ -4,6 +4,7 @@ use std::path::Path;
 use sinoray_core::limits::{MAX_COLUMNS, MAX_SLICES, check_count, check_shape};
 
 use super::{Observer, Reach, RowMap, Spread, Work};
+use crate::engine::SpareTransfers;
 use crate::{Cancel, Correction, Error, Noise, Result};
 
 /// How far a job has come.
@@ -28,6 +29,7 @@ pub struct Job<'a> {
     scratch: Option<&'a Path>,
     first_input: Option<usize>,
     picked: Option<&'a [usize]>,
+    spare_transfers: Option<&'a SpareTransfers>,
     on_progress: Option<Box<dyn FnMut(Progress) + 'a>>,
 }
 
@@ -83,6 +85,12 @@ impl<'a> Job<'a> {
         Self { whole: Some(slices), ..self }
     }
 
+    /// Has a GPU's transfers use these, unless another job is using them.
+    #[cfg(feature = "files")]
+    pub(crate) fn transferring_with(self, spare: &'a SpareTransfers) -> Self {
+        Self { spare_transfers: Some(spare), ..self }
+    }
+
     /// Gives the noise of the whole scan that the input is a part of. Otherwise the input's own is measured.
     #[doc(hidden)]
     pub fn noise(self, noise: Option<Noise>) -> Self {
@@ -132,6 +140,7 @@ impl<'a> Job<'a> {
             raw_row_shape: [input[1], input[2]],
             slices,
             one_kernel_for: Some(self.whole.unwrap_or(count)),
+            spare_transfers: self.spare_transfers,
             cancel: self.cancel,
         };
         Ok((work, Observer(self.on_progress)))

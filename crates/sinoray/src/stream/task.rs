@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Input, Output, Progress, RowMap, Spread};
+use crate::engine::SpareTransfers;
 use crate::{Cancel, Correction, Noise, Result};
 
 /// What is to be made, wherever the data lies.
@@ -19,6 +20,7 @@ pub(crate) struct Work<'a> {
     pub slices: Range<usize>,
     /// The number of slices that a single kernel is chosen for; `None` lets each batch have its own.
     pub one_kernel_for: Option<usize>,
+    pub spare_transfers: Option<&'a SpareTransfers>,
     pub cancel: Cancel,
 }
 

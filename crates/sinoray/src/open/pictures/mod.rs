@@ -95,7 +95,8 @@ impl Picture {
 
 impl OpenScan {
     /// The plane that is nearest to a place on its [`Ruler`], or else the middle one. With a `coarseness` above 1, it
-    /// may be made from pixels that are binned by that factor, and from so many times fewer views.
+    /// may be made from pixels that are binned by that factor, and from so many times fewer views. It leaves it to
+    /// [`check`](Self::check) to doubt the samples.
     #[doc(hidden)]
     pub fn picture(
         &self,
