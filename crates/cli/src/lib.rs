@@ -15,6 +15,7 @@ mod phantom;
 mod project;
 mod recon;
 mod sweep;
+mod view;
 mod volume_info;
 
 use std::ffi::OsString;
@@ -45,6 +46,7 @@ fn command() -> Command {
         .about("Fast tomographic reconstruction for parallel, cone and inclined beams");
     let subcommands = [
         recon::command(),
+        view::command(),
         batch::command(),
         info::command(),
         check::command(),
@@ -80,9 +82,10 @@ fn catch_signals() -> std::io::Result<Cancel> {
     Ok(raised.into())
 }
 
-fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Answer> {
+fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Option<Answer>> {
     let mut console = Console::new(matches.get_flag("quiet"));
-    let mut watcher = Watcher::new().cancel(catch_signals()?).on_event(|event| console.show(event));
+    let cancel = catch_signals()?;
+    let mut watcher = Watcher::new().cancel(cancel.clone()).on_event(|event| console.show(event));
     let mut answer = match name {
         "recon" => recon::run(matches, &mut watcher)?,
         "batch" => batch::run(matches, &mut watcher)?,
@@ -94,14 +97,16 @@ fn dispatch(name: &str, matches: &ArgMatches) -> anyhow::Result<Answer> {
         "merge" => merge::run(matches, &mut watcher)?,
         "phantom" => phantom::run(matches, &mut watcher)?,
         // What they have to say is their whole answer.
-        "info" => return Ok(info::run(matches)?),
-        "devices" => return Ok(devices::run()),
-        "completions" => return Ok(completions::run(matches)),
+        "info" => return Ok(Some(info::run(matches)?)),
+        "devices" => return Ok(Some(devices::run())),
+        "completions" => return Ok(Some(completions::run(matches))),
+        // It has printed its address long before it ends.
+        "view" => return Ok(view::run(matches, &cancel, &mut watcher).map(|()| None)?),
         other => unreachable!("clap knows no command {other}"),
     };
     drop(watcher);
     add_warnings(&mut answer.json, &console.warnings);
-    Ok(answer)
+    Ok(Some(answer))
 }
 
 /// Adds the messages and their codes to an answer, as two lists in the same order.
@@ -121,7 +126,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let Some((name, matches)) = matches.subcommand() else { return WRONG_USAGE };
     let (status, message) = match dispatch(name, matches) {
-        Ok(answer) => {
+        Ok(None) => return 0,
+        Ok(Some(answer)) => {
             let has_failed_scans = answer.json["failed"].as_u64().is_some_and(|count| count > 0);
             let result = if matches.get_flag("json") { answer.json.to_string() } else { answer.text };
             return match writeln!(std::io::stdout(), "{}", result.trim_end()) {
@@ -131,7 +137,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             };
         }
         Err(error) => match error.downcast_ref() {
-            Some(Error::Cancelled) if name == "recon" => {
+            Some(Error::Cancelled) if ["recon", "view"].contains(&name) => {
                 (INTERRUPTED, "interrupted; --resume keeps any finished slices".into())
             }
             Some(Error::Cancelled) => (INTERRUPTED, "interrupted".into()),

@@ -12,6 +12,7 @@ mod gpu_memory;
 mod options;
 mod plan;
 mod running;
+mod view;
 
 use pyo3::prelude::*;
 
@@ -39,6 +40,8 @@ mod _native {
     use crate::options::{OptionRow, option_table};
     #[pymodule_export]
     use crate::plan::{Filter, Geometry, Plan};
+    #[pymodule_export]
+    use crate::view::Viewer;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -38,7 +38,7 @@ pub struct Watcher<'a> {
     pub(crate) spelling: Spelling,
     /// The warnings of the present call that bear on the values.
     pub(crate) doubts: Vec<Remark>,
-    /// Whether to leave out examinations that could only give a warning. A viewer has `check` make them, once.
+    /// Whether the call is for a viewer's picture. It then leaves examinations that could only give a warning to `check`.
     pub(crate) is_in_a_hurry: bool,
     on_event: Option<Box<dyn FnMut(Event) + Send + 'a>>,
 }

@@ -20,6 +20,7 @@ from ._kept_plans import free_plans
 from ._notes import SinorayWarning
 from ._reconstruction import Reconstructor, backproject, fbp, filter_sinogram
 from ._scan import Scan, read_scan
+from ._view import Viewer, view
 
 __version__ = _native.VERSION
 
@@ -38,6 +39,7 @@ __all__ = [
     "Summary",
     "Sweep",
     "Trial",
+    "Viewer",
     "backproject",
     "batch",
     "check",
@@ -53,4 +55,5 @@ __all__ = [
     "read_scan",
     "reconstruct",
     "sweep",
+    "view",
 ]

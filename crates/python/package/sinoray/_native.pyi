@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -120,6 +121,19 @@ class GpuMemory:
     def upload(self, bytes: NDArray[np.uint8]) -> None: ...
     def download(self, bytes: NDArray[np.uint8]) -> None: ...
     def to_dlpack(self, shape: Sequence[int], code: int, bits: int) -> object: ...
+
+class Viewer:
+    url: str
+    def __init__(
+        self,
+        input: PathLike | None,
+        options: _Options,
+        given: tuple[IPv4Address | IPv6Address, int, bool, int | None],
+        listener: Listener,
+    ) -> None: ...
+    def feed(self, frame: Native, kind: str, angle: float | None) -> None: ...
+    def finish(self) -> None: ...
+    def close(self) -> None: ...
 
 def bands(
     detector_shape: tuple[int, int, int], rows: list[int], options: _Options

@@ -188,18 +188,21 @@ class Aligning(Finding, total=False):
     shifts: PathLike | ArrayLike | None
 
 
-class FileToFile(Sources, Correcting, Planning, total=False):
+class Tuning(Sources, Correcting, Planning, total=False):
     angles: PathLike | None
-    shard: tuple[int, int] | str | None
     strict: bool | None
     scratch: PathLike | None
     dtype: DTypeLike | None
     window: tuple[float, float] | str | None
-    series: int | tuple[int, int] | str | None
     parts: bool | None
     compress: Literal["none", "zstd"] | None
     chunks: int | tuple[int, int, int] | str | None
     zarr_version: Literal["0.4", "0.5"] | None
+
+
+class FileToFile(Tuning, total=False):
+    shard: tuple[int, int] | str | None
+    series: int | tuple[int, int] | str | None
     plane: str | None
     preview: PathLike | None
     save_shifts: PathLike | None

@@ -112,6 +112,7 @@ impl<'a> Feed<'a> {
             return Ok(());
         }
 
+        let rows = if watcher.is_in_a_hurry { self.with_neighbours(rows) } else { rows };
         let bytes = self.sinograms.bytes(rows.len());
         let folder = (bytes > memory / 2).then_some(self.scratch.as_path());
         match folder {
@@ -127,6 +128,17 @@ impl<'a> Feed<'a> {
         self.sinograms = self.sinograms.unpack(&rows, folder, memory / 2, &cancel, &mut progress)?;
         self.keep(Item::Unpacked { rows: rows.into(), sinograms: self.sinograms.clone() }, bytes);
         Ok(())
+    }
+
+    /// A packed projection is decoded whole for any row, so a viewer keeps the rows that it may want next too.
+    fn with_neighbours(&self, rows: Vec<usize>) -> Vec<usize> {
+        let affordable = (self.cache_budget / 2 / self.sinograms.bytes(1)) as usize;
+        let span = RowMap::span(&rows);
+        if self.sinograms.layout() != Layout::Projections || span.len() >= affordable {
+            return rows;
+        }
+        let reach = (affordable - span.len()) / 2;
+        (span.start.saturating_sub(reach)..self.sinograms.shape()[0].min(span.end + reach)).collect()
     }
 
     pub fn keep(&self, item: Item, bytes: u64) {

@@ -67,7 +67,8 @@ impl Options {
     }
 
     /// Refuses an option that is given without another that it needs.
-    pub(crate) fn check_rules(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_rules(&self) -> Result<()> {
         for flag in TABLE.iter().filter(|flag| self.is_set(flag.field)) {
             for rule in flag.rules.iter().filter(|rule| !(rule.holds)(self)) {
                 if let Some(complaint) = rule.complaint {

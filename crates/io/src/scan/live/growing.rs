@@ -27,6 +27,8 @@ struct Seen {
     files: ReadyFiles,
     views: WholeFrames,
     references: ByRole<WholeFrames>,
+    /// What an HDF5 file was last seen to plan. Just before its end, it looks like one that plans nothing.
+    planned: Option<usize>,
 }
 
 impl GrowingScan {
@@ -46,6 +48,7 @@ impl GrowingScan {
             if !contents.files.iter().all(|file| seen.files.is_at_rest(file)) {
                 return Err(Error::file(input, "it is being written"));
             }
+            seen.planned = None;
             return ended(contents, input, options);
         }
         check_has_views(&contents, input, options)?;
@@ -57,7 +60,16 @@ impl GrowingScan {
         }
         let frames = frames_of_views(&contents);
         let whole = seen.views.count(&Vec::from_iter(frames.iter().map(|&frame| (&*contents.frames, frame))));
-        if whole < frames.len() || !is_series {
+        if !is_series {
+            // Space that is reserved for more than the frame being written is a plan too.
+            let reserved = Some(frames.len()).filter(|&views| views > whole + 1 && options.angles.is_none());
+            let (scan, mut arrival) = so_far(contents, input, options, whole, self.planned)?;
+            seen.planned.take_if(|planned| *planned < arrival.views);
+            seen.planned = arrival.planned.or(reserved).or(seen.planned);
+            arrival.planned = seen.planned;
+            return Ok((scan, arrival));
+        }
+        if whole < frames.len() {
             return so_far(contents, input, options, whole, self.planned);
         }
         let taken = contents.places.as_ref().map_or(whole, |places| places[places.len() - 1] + 1);

@@ -5,7 +5,10 @@ mod detector;
 mod loaded;
 mod ruler;
 
+use std::collections::BTreeMap;
+
 use ndarray::{Array2, Axis};
+use serde_json::Value;
 use sinoray_core::memory::Bytes;
 use sinoray_core::named_enum;
 
@@ -73,6 +76,8 @@ pub struct Picture {
     pub pixel_size_cm: Option<f64>,
     /// The options, with numbers for what was left to the scan.
     pub settled: Options,
+    /// What a volume's record would say of how it was made.
+    pub parameters: BTreeMap<String, Value>,
     /// Where and how it was reconstructed, if it was.
     pub made_by: Option<(Backend, Method)>,
 }
@@ -88,6 +93,7 @@ impl Picture {
             unit: unit.into(),
             pixel_size_cm: None,
             settled: Options::default(),
+            parameters: BTreeMap::new(),
             made_by: None,
         }
     }
@@ -121,6 +127,7 @@ impl OpenScan {
             Ok(Picture {
                 pixel_size_cm: setup.recipe.beam.pixel_size_cm,
                 settled: settled.clone(),
+                parameters: setup.recipe.record(center_of(setup)).into_parameters(),
                 ..picture
             })
         })
