@@ -5,8 +5,8 @@ import { PAGE, Refusal, askPicture } from "./api.js";
 import { isCoarse } from "./picture.js";
 
 /** In milliseconds: a picture that follows a control should take between these two. */
-const TOO_QUICK = 30;
-const TOO_SLOW = 200;
+const TOO_QUICK = 25;
+const TOO_SLOW = 150;
 /** A request for settings that have changed since is given this long, since giving up on each would show nothing. */
 const GRACE = 350;
 /** A control rests once it has not changed for this long. */

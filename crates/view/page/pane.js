@@ -23,6 +23,8 @@ export class Pane {
   /** @type {Pair | null} */
   #pointer = null;
   #isPainted = false;
+  /** The crosshair and the line that are drawn, as text. */
+  #marks = "";
   #isFrameDue = false;
   #canvas = make("canvas", { role: "img" });
   #place = make("span", { className: "place" });
@@ -89,7 +91,9 @@ export class Pane {
       this.#slider.max = String(ruler.count - 1);
       this.#slider.valueAsNumber = this.#crosshairIndex(picture, 0);
     }
-    this.#redraw();
+    const marks = JSON.stringify([picture && this.crosshair(picture), this.profileLine]);
+    if (!this.#isPainted || marks !== this.#marks) this.#redraw();
+    this.#marks = marks;
   }
 
   /**

@@ -18,6 +18,7 @@ const BRISK_PAUSE: Duration = Duration::from_millis(250);
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
 /// A pause is also so many times as long as the look before it, which spares a slow file system.
 const PAUSE_OVER_LOOK: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) enum Source {
     Finished,
@@ -176,7 +177,7 @@ impl Scans {
                     .latest()
                     .is_some_and(|latest| latest.arrival.as_ref().is_some_and(|arrival| arrival.is_complete));
                 let least = if has_ended && scans.path().is_some() { IDLE_PAUSE } else { BRISK_PAUSE };
-                pause = least.max(PAUSE_OVER_LOOK * start.elapsed());
+                pause = (PAUSE_OVER_LOOK * start.elapsed()).clamp(least, MAX_PAUSE);
             }
         };
         let thread = std::thread::Builder::new()

@@ -13,7 +13,7 @@ use super::setup::Setup;
 use crate::engine::SpareTransfers;
 use crate::estimates::{Estimates, FoundCenter, Memo};
 use crate::recipe::{AlignRecipe, PrepareRecipe, Recipe, Running};
-use crate::{Correction, Plan, Resources, Result};
+use crate::{Correction, Noise, Plan, Resources, Result};
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -87,6 +87,7 @@ impl SparePlan {
 pub(super) struct Cache {
     pub center: Memo<Option<AlignRecipe>, FoundCenter>,
     pub estimates: Estimates,
+    pub noise: Memo<PrepareRecipe, Option<Noise>>,
     pub open_beam: OnceLock<f32>,
     /// Each with its size, the one that was used longest ago first.
     items: Arc<Mutex<VecDeque<(Item, u64)>>>,

@@ -22,6 +22,13 @@ pub(super) fn reconstruct(
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Array3<f32>, Arc<Plan>)> {
+    if let [slice] = setup.slices[..]
+        && setup.rows.has_halo()
+        && watcher.is_in_a_hurry
+        && setup.rows.max_with_halo(1) as u64 * setup.sinogram_bytes() <= setup.cache_budget()
+    {
+        return within_halo(setup, slice, center, workplace, watcher);
+    }
     let rows = rows_behind(setup, center)?;
     if setup.rows.has_halo() || rows.len() as u64 * setup.sinogram_bytes() > setup.cache_budget() {
         return streamed(setup, center, workplace, watcher);
@@ -29,6 +36,28 @@ pub(super) fn reconstruct(
     let sinograms = corrected(setup, &rows, workplace, watcher)?;
     let plan = kept_plan(setup, center)?;
     Ok((of_corrected(setup, &plan, &Corrected(&sinograms), &rows, workplace, watcher)?, plan))
+}
+
+/// One slice of a method that looks at its neighbours. They are kept, so another strength costs only the solving.
+fn within_halo(
+    setup: &Setup<'_>,
+    slice: usize,
+    center: f64,
+    workplace: &Path,
+    watcher: &mut Watcher<'_>,
+) -> Result<(Array3<f32>, Arc<Plan>)> {
+    let rows = Vec::from_iter(setup.rows.with_halo(&(slice..slice + 1)));
+    let own = slice - rows[0];
+    let noise = setup.cache.noise.get_or_make(setup.recipe.prepare.clone(), || setup.recipe.noise(setup))?;
+    let sinograms = corrected(setup, &rows, workplace, watcher)?;
+    let plan = kept_plan(setup, center)?;
+    let mut slices = new_slices(setup, &plan)?;
+    let sink = MemorySink::new([(own, slices.index_axis_mut(Axis(0), 0))]);
+    let job = Job::new().slices(own..own + 1).noise(noise).cancel(watcher.cancel.clone());
+    let report = plan.stream(&Corrected(&sinograms), &sink, job.transferring_with(&setup.cache.transfers))?;
+    checks::warn_of_convergence(&report, watcher);
+    drop(sink);
+    Ok((slices, plan))
 }
 
 /// The binned rows that the setup's slices are made from.

@@ -3,10 +3,11 @@
 
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rust_hdf5::FileLocking;
 use rust_hdf5::swmr::SwmrFileReader;
+use sinoray_core::sync::lock;
 use sinoray_core::{Error, Result};
 
 use super::guarded;
@@ -30,22 +31,30 @@ pub(super) struct SwmrChunks {
     path: PathBuf,
     name: String,
     big_endian: bool,
-    reader: Mutex<SwmrFileReader>,
+    /// Those that no thread is using. Each reads one thing at a time, and may have to decode it.
+    idle_readers: Mutex<Vec<SwmrFileReader>>,
+}
+
+fn open_reader(path: &Path) -> Result<SwmrFileReader> {
+    guarded(path, || SwmrFileReader::open_with_locking(path, FileLocking::Disabled))
 }
 
 impl SwmrChunks {
     pub fn open(path: &Path, name: &str, big_endian: bool) -> Result<Self> {
-        let reader = guarded(path, || SwmrFileReader::open_with_locking(path, FileLocking::Disabled))?;
         let name = name.trim_start_matches('/').into();
-        Ok(Self { path: path.into(), name, big_endian, reader: Mutex::new(reader) })
+        Ok(Self { path: path.into(), name, big_endian, idle_readers: Mutex::new(vec![open_reader(path)?]) })
     }
 
-    fn reader(&self) -> MutexGuard<'_, SwmrFileReader> {
-        self.reader.lock().unwrap_or_else(PoisonError::into_inner)
+    fn read<T>(&self, call: impl FnOnce(&mut SwmrFileReader) -> rust_hdf5::Result<T>) -> Result<T> {
+        let idle = lock(&self.idle_readers).pop();
+        let mut reader = idle.map_or_else(|| open_reader(&self.path), Ok)?;
+        let outcome = guarded(&self.path, || call(&mut reader));
+        lock(&self.idle_readers).push(reader);
+        outcome
     }
 
     pub fn read_box(&self, starts: &[u64], counts: &[u64], size: usize, into: &mut [u8]) -> Result<()> {
-        let bytes = guarded(&self.path, || self.reader().read_slice_raw(&self.name, starts, counts))?;
+        let bytes = self.read(|reader| reader.read_slice_raw(&self.name, starts, counts))?;
         if bytes.len() != into.len() {
             return Err(Error::file(
                 &self.path,
@@ -58,6 +67,6 @@ impl SwmrChunks {
     }
 
     pub fn has_chunk(&self, chunk: &[u64]) -> bool {
-        guarded(&self.path, || self.reader().read_chunk_raw(&self.name, chunk)).is_ok()
+        self.read(|reader| reader.read_chunk_raw(&self.name, chunk)).is_ok()
     }
 }

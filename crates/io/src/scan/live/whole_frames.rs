@@ -75,7 +75,15 @@ impl WholeFrames {
         };
         // If the last of those that were whole is no longer so, another scan has taken their place.
         let known = if self.count > 0 && is_whole(self.count - 1) { self.count } else { 0 };
-        let count = known + (known..frames.len()).take_while(|&index| is_whole(index)).count();
+        let new = Vec::from_iter(known..frames.len());
+        let is_packed = frames.last().is_some_and(|(stack, _)| stack.packed_unit().is_some());
+        let count = known
+            + match new.last() {
+                // Decoding each would not keep up, and a writer that packs frames stores them one after another.
+                Some(&last) if is_packed && is_whole(last) => new.len(),
+                _ if is_packed => new.partition_point(|&index| is_whole(index)),
+                _ => new.iter().take_while(|&&index| is_whole(index)).count(),
+            };
 
         let is_half_blank = blanks(count).is_some_and(|own| own != Blanks::ALL);
         if count != self.count || !is_half_blank {
