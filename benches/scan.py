@@ -49,6 +49,7 @@ flatfield = 1
 [reconstruction]
 rotation_axis_position = {center}
 enable_halftomo = 0
+{only}
 [output]
 location = {output}
 file_format = tiff
@@ -285,11 +286,11 @@ class Bench:
         middle = sorted((row for _, row in turns), key=lambda row: row.get("seconds", 0))[1]
         return middle | {"all_seconds": aligned, "plain_seconds": plain}
 
-    def nabu(self, preproc: str = "", phase: str = "method = none") -> Row:
+    def nabu(self, preproc: str = "", phase: str = "method = none", only: str = "") -> Row:
         self.output.mkdir()
         config = self.folder / "nabu.conf"
         places = {"scan": self.scan, "output": self.output, "center": self.center}
-        config.write_text(NABU_CONFIG.format(preproc=preproc, phase=phase, **places))
+        config.write_text(NABU_CONFIG.format(preproc=preproc, phase=phase, only=only, **places))
         os.environ.setdefault("NABU_FFT_BACKEND", "cupy")
         program = "from nabu.app.reconstruct import main; main()"
         # Left to itself, nabu sizes its chunks without counting the tmpfs, and can run out of memory.

@@ -1,7 +1,8 @@
 """Time what `sinoray view` takes to answer its page, beside a command for the same picture.
 
-A time runs from sending a request on the loopback to having the whole encoded picture. The scan is
-the standard one of scan.py, or with --width 1024 the one for two cores.
+A time runs from sending a request on the loopback until the picture is encoded, and `received_seconds`
+until this script has all of it. The scan is the standard one of scan.py, or with --width 1024 the one
+for two cores.
 """
 
 import argparse
@@ -38,11 +39,14 @@ CHANGE_AND_WAIT = """async ([name, value]) => {
 
 def timed(viewer: Served, cut: str, requests: Iterable[tuple[float | None, Row]], **more: Any) -> Row:
     seconds = []
+    received = []
     for place, changes in requests:
         start = time.perf_counter()
         body = viewer.encoded(cut, place, changes, **more)
-        seconds.append(time.perf_counter() - start)
-    return {"seconds": statistics.median(seconds), "all_seconds": seconds, "bytes": len(body)}
+        received.append(time.perf_counter() - start)
+        seconds.append(viewer.answered_at - start)
+    medians = {"seconds": statistics.median(seconds), "received_seconds": statistics.median(received)}
+    return medians | {"all_seconds": seconds, "bytes": len(body)}
 
 
 def first_slice(bench: Bench) -> Row:
@@ -107,7 +111,7 @@ def tuning(bench: Bench, viewer: Served, repeats: int) -> Iterable[tuple[str, Ro
 
 
 def vertical_planes(bench: Bench, viewer: Served, repeats: int) -> Iterable[tuple[str, Row]]:
-    places = [(8.0 * step - 0.5, {}) for step in range(1, repeats + 1)]
+    places: list[tuple[float | None, Row]] = [(8.0 * step - 0.5, {}) for step in range(1, repeats + 1)]
     yield "coarse-vertical-plane", timed(viewer, "xz", places[:3], coarseness=COARSENESS)
     yield "first-vertical-plane", timed(viewer, "xz", [(None, {})])
     for cut in ("xz", "yz"):
@@ -117,7 +121,7 @@ def vertical_planes(bench: Bench, viewer: Served, repeats: int) -> Iterable[tupl
 
 
 def in_the_page(bench: Bench, viewer: Served, repeats: int) -> Iterable[tuple[str, Row]]:
-    """From a change of a control until the slice is painted, with the vertical planes being made behind it."""
+    """From a change of a control until the slice is painted, while vertical planes are being made."""
     if not shutil.which("chromium"):
         yield "page", {"not_run": "it needs chromium"}
         return
@@ -175,6 +179,7 @@ def measure(bench: Bench, repeats: int) -> Iterable[tuple[str, Row]]:
     ):
         by_command(bench, *more)
     yield "first-slice", first_slice(bench)
+    yield "nabu-one-slice", bench.nabu(only=f"start_z = {bench.width // 2}\nend_z = {bench.width // 2}")
     with Served(bench.sinoray, bench.scan, "--center", bench.center, folder=bench.folder) as viewer:
         yield from tuning(bench, viewer, repeats)
         yield from vertical_planes(bench, viewer, repeats)

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,9 @@ class Picture:
 
 
 class Client:
+    #: When the last answer began to arrive. A picture is sent only once all of it is encoded.
+    answered_at = 0.0
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.url = url
@@ -57,6 +61,7 @@ class Client:
             method = "GET" if body is None else "POST"
             connection.request(method, path, body, {"Content-Type": "application/json"} | (headers or {}))
             response = connection.getresponse()
+            self.answered_at = time.perf_counter()
             answer = response.read()
         finally:
             connection.close()

@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -115,6 +116,63 @@ def test_options_count_the_planned_views_and_the_volume_waits_for_them(tmp_path)
         assert np.array_equal(np.load(tmp_path / "v.npy"), volume)
 
 
+def test_a_scan_that_was_cut_short_keeps_its_angles_and_gives_a_volume(tmp_path):
+    options = ["--center", CENTER, "--backend", "cpu"]
+    expected = volume_of(tmp_path, write_exchange(tmp_path / "finished.h5"), *options, "--views", ":30")
+    write_exchange(tmp_path / "short.h5", DATA[:30], degrees=None)
+    write_exchange(tmp_path / "reserved.h5", np.concatenate([DATA[:30], 0 * DATA[30:]]))
+    for name, plan in {"short.h5": [*RANGE, "--planned", VIEWS], "reserved.h5": []}.items():
+        with served(tmp_path, name, "--follow", *plan, *options) as viewer:
+            arrival = arrival_of(viewer, 30)
+            assert (arrival["planned"], arrival["is_complete"]) == (VIEWS, False)
+            assert "closed" in arrival["waiting_for"]
+            viewer.ask("volume", {"settings": viewer.changed({"output": f"{name}.npy", "views": ":30"})})
+            assert finished_job(viewer)["state"] == "done"
+            assert_shows(viewer.picture("xy", 4), expected[4])
+            assert np.allclose(np.load(tmp_path / f"{name}.npy"), expected, atol=1e-6)
+
+
+def test_a_lost_frame_is_named_and_can_be_left_out(tmp_path):
+    folder = write_tiff_scan(tmp_path / "scan")
+    tifffile.imwrite(folder / "p_11.tif", 0 * DATA[10])
+    (folder / "p_31.tif").write_bytes(b"II*\0")
+    with served(tmp_path, "scan", "--follow", *RANGE, "--planned", VIEWS, "--backend", "cpu") as viewer:
+        reason = lambda: viewer.ask("status")["arrival"]["waiting_for"] or ""  # noqa: E731
+        eventually(lambda: "view 10 is blank" in reason())
+        viewer.picture("xy", 4, {"skip-views": 10})
+        eventually(lambda: "p_31.tif is not whole" in reason())
+        (folder / "p_31.tif").unlink()
+        end_of(viewer)
+        expected = volume_of(tmp_path, "scan", *RANGE, "--backend", "cpu", "--skip-views", 10)
+        assert_shows(viewer.picture("xy", 4, {"skip-views": 10}), expected[4])
+
+
+def test_darks_of_mostly_zeros_count_and_a_half_written_flat_does_not(tmp_path):
+    folder = write_tiff_scan(tmp_path / "scan")
+    sparse = 0 * DARKS
+    sparse[1, 4, 20] = 9000
+    write_series(folder, "dark_{}.tif", sparse)
+    expected = volume_of(tmp_path, "scan", *RANGE, "--backend", "cpu")
+    tifffile.imwrite(folder / "flat_3.tif", np.concatenate([FLATS[0, :10] // 2, 0 * FLATS[0, 10:]]))
+    with served(tmp_path, "scan", "--follow", *RANGE, "--planned", VIEWS, "--backend", "cpu") as viewer:
+        assert not arrival_of(viewer, VIEWS)["is_complete"]
+        assert_shows(viewer.picture("xy", 4), expected[4])
+
+
+def test_a_view_waits_for_its_angle(tmp_path):
+    with h5py.File(tmp_path / "scan.h5", "w", libver="latest") as file:
+        file["exchange/data_white"] = FLATS
+        file.create_dataset("exchange/data", data=DATA[:30], chunks=(1, *DATA.shape[1:]))
+        theta = file.create_dataset("exchange/theta", data=np.zeros(VIEWS), chunks=(8,))
+        theta.attrs["units"] = "degrees"
+        file.swmr_mode = True
+        with served(tmp_path, "scan.h5", "--follow", "--backend", "cpu") as viewer:
+            assert "no angles" in arrival_of(viewer, 1)["waiting_for"]
+            theta[:20] = DEGREES[:20]
+            theta.flush()
+            assert arrival_of(viewer, 20)["views"] == 20
+
+
 def test_a_detector_with_a_blank_edge_is_followed(tmp_path):
     folder = tmp_path / "scan"
     for name, frames in {"flat": FLATS, "dark": 0 * DARKS, "p": DATA}.items():
@@ -176,6 +234,8 @@ def test_fed_frames_give_the_volume_of_the_same_scan_on_disk(tmp_path, monkeypat
         detector(series[:3])
         assert not arrival_of(client, 15)["is_complete"]
         assert np.array_equal(client.picture("raw-projection", 14).values, DATA[14])
+        with pytest.raises(Refused, match="middle column"):
+            client.ask("volume", {"settings": client.changed({"output": "early.npy"})})
         thread = threading.Thread(target=detector, args=[series[3:]])
         thread.start()
         thread.join()

@@ -236,6 +236,12 @@ def test_a_bad_value_is_explained_beside_its_control_and_the_picture_stays(page,
     assert "sixty" in page.inner_text("#option-center-message")
     assert page.inner_text("#pane-xy .state") == "the last good picture"
     assert_reads(page, volume())
+    press(page, "c")
+    page.get_by_text("There is no command").wait_for()
+    enter(page, "center", 9999)
+    press(page, "v")
+    page.get_by_text("far outside").first.wait_for()
+    press(page, "v", "v")
     page.get_by_role("button", name="Reset Centre").click()
     enter(page, "paganin", 100)
     assert (page.inner_text("#option-center-message"), page.is_visible("#option-energy-message")) == (
@@ -330,6 +336,29 @@ def test_settings_survive_a_reload_and_a_lost_server_is_said(page, viewer, volum
     assert "--center 65" in page.evaluate("navigator.clipboard.readText()")
 
 
+def test_each_tab_keeps_its_own_settings(page, viewer):
+    enter(page, "center", "64,5")
+    other = page.context.new_page()
+    other.goto(viewer.url)
+    press(settled(other), "]")
+    assert other.input_value("#option-center") == "64.75"
+    page.reload()
+    assert settled(page).input_value("#option-center") == "64,5"
+
+
+def test_a_window_is_not_carried_to_another_unit_and_keeping_shows_what_is_kept(page):
+    press(page, "n", "p")
+    narrowed = page.input_value("#window-high")
+    enter(page, "pixel-size", "none")
+    assert float(page.input_value("#window-high")) < 1 < float(narrowed)
+    press(page, "f")
+    assert page.input_value("#window-high") == narrowed
+    press(page, "c")
+    assert page.inner_text("#pane-xy .state") == ""
+    press(page, "d")
+    page.locator("#pane-xy").get_by_text("There is no difference between").wait_for()
+
+
 def test_names_and_metadata_stay_text(browser, tmp_path):
     markup = "<img src=x onerror=alert(1)>"
     folder = tmp_path / f"<b>{markup}"
@@ -370,3 +399,8 @@ def test_the_page_follows_a_scan_to_its_end(browser, tmp_path, monkeypatch):
         viewer.finish()
         page.get_by_text("The scan has ended").wait_for()
         assert_reads(settled(page), volume_of(tmp_path, write_exchange(tmp_path / "same.h5"), *CPU))
+
+        # The next scan has no flats, and its pane must not pass off the last one's slice for its own.
+        viewer.feed(DATA[0], angle=0)
+        page.get_by_text("Following: 1 of 40 views").wait_for()
+        page.locator("#pane-xy.stale").wait_for()

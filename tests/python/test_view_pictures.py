@@ -171,7 +171,8 @@ def test_a_coarse_picture_lies_where_the_whole_one_does(scans, tmp_path, backend
             coarse = viewer.picture(cut, place, settings, coarseness=2)
             whole = viewer.picture(cut, place, settings)
             assert coarse.header["rulers"] == whole.header["rulers"]
-            assert coarse.header["pixels"][1]["step"] == 2
+            assert (coarse.header["pixels"][1]["step"], coarse.header["unit"]) == (2, whole.header["unit"])
+            assert coarse.values.std() == pytest.approx(whole.values.std(), rel=0.2)
             nearest = [
                 np.round((place_of(own, np.arange(own["count"])) - other["first"]) / other["step"] - 0.01)
                 .astype(int)

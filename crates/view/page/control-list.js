@@ -69,7 +69,7 @@ export const GROUPS = [
       { name: "strength", label: "Strength", scale: [0.1, 10], usual: "1" },
       { name: "iterations", label: "Iterations", scale: [1, 200, 1] },
       { name: "bin", label: "Binning", choices: ["1", "2", "3", "4", "8"], usual: "1" },
-      { name: "clip-circle", label: "Circle only" },
+      { name: "clip-circle", label: "Circle only", usual: "false" },
     ],
   ],
   [
@@ -101,11 +101,46 @@ export const GROUPS = [
       },
       { name: "range", label: "Range, °", usual: "from the file" },
       { name: "half-tomo", label: "Half-tomo" },
-      { name: "reverse", label: "Reversed" },
+      { name: "reverse", label: "Reversed", usual: "false" },
       { name: "pixel-size", label: "Pixel size", usual: "such as 1.3um" },
     ],
   ],
 ];
+
+/** @type {Record<string, string[] | undefined>} */
+const OTHER_CHOICES = {
+  values: ["counts", "transmission", "attenuation"],
+  layout: ["projections", "sinograms"],
+  padding: ["edge", "zeros", "reflect", "symmetric", "wrap"],
+  compat: ["nabu"],
+};
+
+/**
+ * The control of any other option. Its help ends with its default.
+ * @param {Flag} flag
+ * @returns {Control}
+ */
+export function plainControl({ name, help, value_name: valueName, is_switch: isSwitch }) {
+  const stated = /\(([^()]{1,16})\)$/.exec(help)?.[1];
+  const values = OTHER_CHOICES[name];
+  const form = /[:,]/.test(valueName) ? valueName : undefined;
+  const usual =
+    values || isSwitch || valueName.includes("|") ? stated : [stated, form].filter(Boolean).join("; or ");
+  return { name, label: name, choices: values, usual };
+}
+
+/**
+ * Only backprojection takes rays that are not level and parallel.
+ * @param {string} name
+ * @param {string} value
+ */
+export function isRuledOut(name, value) {
+  if (name !== "method") return false;
+  const settings = settingsInForce();
+  const isParallel =
+    (settings.beam ?? known.facts?.stated.beam ?? "parallel") === "parallel" && !("lamino" in settings);
+  return !isParallel && !["", "fbp", "auto"].includes(value);
+}
 
 /** @param {Settings} settings */
 export function isIterative({ method }) {

@@ -11,8 +11,8 @@ const MIN_SIDE_FOR_BAR = 128;
 /** @param {import("./pane.js").Pane} pane It is saved whole, with its window, at a pixel for each voxel. */
 export function savePicture(pane) {
   const { picture } = pane;
-  if (!picture || isCoarse(picture) || pane.element.classList.contains("stale"))
-    return toast("The picture is not ready yet.");
+  if (!picture || isCoarse(picture) || pane.isStale)
+    return toast("There is no picture of these settings yet.");
   pane.paint();
   const [rows, columns] = picture.pixels;
   // Slices that lie far apart are drawn so, and the lowest row comes first, as on the screen.

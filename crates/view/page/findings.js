@@ -12,6 +12,7 @@ const FIRST_CHECK_DELAY = 500;
 
 /** @type {Finding[]} */
 let findings = [];
+let scanOfFindings = 0;
 let progress = "";
 /** @type {string | null} The scan that was last checked by itself, told by how much of it had arrived. */
 let checkedByItself = null;
@@ -75,6 +76,11 @@ function item(finding) {
 
 function update() {
   const { arrival, job } = known.status;
+  if ((arrival?.scan ?? 0) !== scanOfFindings) {
+    scanOfFindings = arrival?.scan ?? 0;
+    findings = [];
+    progress = "";
+  }
   const scan = arrival ? String(arrival.generation) : "finished";
   // Nothing is examined until the options give a slice.
   if (known.facts?.method && (!arrival || arrival.is_complete) && checkedByItself !== scan) {

@@ -15,16 +15,17 @@ const GRIP = 12;
 const canvas = find("#histogram", HTMLCanvasElement);
 const ends = ["#window-low", "#window-high"].map((id) => find(id, HTMLInputElement));
 
-/** @type {Partial<Record<WindowKind, {picture: Picture, sorted: Float32Array}>>} */
+/** @type {Record<string, {picture: Picture, sorted: Float32Array} | undefined>} For each kind. */
 const measured = {};
+/** That of the large pane. */
+let shownUnit = "";
 /** @type {Pair | null} The histogram's own ends, while the window is dragged on it. */
 let heldRange = null;
 
-/** @returns {WindowKind} */
-function kind() {
-  if (choices.comparison === "difference") return "difference";
-  if (showsVolume()) return "volume";
-  return choices.isCorrected ? "corrected" : "raw";
+/** Pictures of one kind share a window. */
+function kind(unit = shownUnit) {
+  if (choices.comparison === "difference") return `difference ${unit}`;
+  return `${showsVolume() || choices.isCorrected ? "made" : "raw"} ${unit}`;
 }
 
 /**
@@ -33,24 +34,17 @@ function kind() {
  * @param {boolean} isSlice
  */
 export function measure(picture, isSlice) {
+  shownUnit = picture?.unit ?? shownUnit;
   const last = measured[kind()]?.picture;
-  if (
-    !picture ||
-    picture === last ||
-    (last && isCoarse(picture) && !isCoarse(last) && last.unit === picture.unit)
-  )
-    return;
+  if (!picture || picture === last || (last && isCoarse(picture) && !isCoarse(last))) return;
   measured[kind()] = { picture, sorted: sortedSample(picture, isSlice) };
 }
 
-/**
- * @param {WindowKind} of
- * @returns {Pair}
- */
-export function currentWindow(of = kind()) {
-  const [low, high] = bulk(measured[of]?.sorted ?? new Float32Array(), CLIPPED);
+/** @returns {Pair} */
+export function currentWindow(unit = shownUnit) {
+  const [low, high] = bulk(measured[kind(unit)]?.sorted ?? new Float32Array(), CLIPPED);
   const reach = Math.max(-low, high);
-  return choices.windows[of] ?? (of === "difference" ? [-reach, reach] : [low, high]);
+  return choices.windows[kind(unit)] ?? (choices.comparison === "difference" ? [-reach, reach] : [low, high]);
 }
 
 /** @param {Pair | undefined} window Without one, it is chosen from the picture. */

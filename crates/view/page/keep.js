@@ -5,7 +5,7 @@ import { settingsInForce } from "./control-list.js";
 import { byId, find, toast } from "./dom.js";
 import { sentence } from "./format.js";
 import { currentWindow } from "./histogram.js";
-import { choices, known, onChange, set } from "./state.js";
+import { choices, choose, known, onChange, set, showsVolume } from "./state.js";
 import { takeStatus } from "./status.js";
 
 /** The command is fetched once the settings have not changed for this many milliseconds. */
@@ -30,9 +30,28 @@ function fetchCommandSoon() {
   commandTimer = setTimeout(() => fetchCommand().catch(() => {}), COMMAND_DELAY);
 }
 
+/** What is kept is the current settings, so they are what must be on the screen. */
+function showCurrent() {
+  choose({ comparison: "current" });
+}
+
+function checkSettings() {
+  if (known.refusal) throw known.refusal;
+}
+
+/** `recon` spreads the views that it finds over the whole range. */
+function cautionOfMissingViews() {
+  const { views = 0, planned = null } = known.status.arrival ?? {};
+  return planned !== null && views < planned
+    ? ` It is for all ${planned} views, and only ${views} are there.`
+    : "";
+}
+
 export async function copyCommand() {
-  let said = "The command is copied.";
+  showCurrent();
+  let said = `The command is copied.${cautionOfMissingViews()}`;
   try {
+    checkSettings();
     if (command.settings !== JSON.stringify(settingsInForce())) await fetchCommand();
   } catch (error) {
     const refusal = Refusal.of(error);
@@ -72,6 +91,7 @@ class WritingDialog {
   }
 
   open() {
+    showCurrent();
     this.refuse(null);
     this.element.showModal();
   }
@@ -91,10 +111,11 @@ class WritingDialog {
 }
 
 export const configDialog = new WritingDialog("config-dialog", async ({ overwrite }) => {
+  checkSettings();
   const { value: path } = find("#config-path", HTMLInputElement);
   const saved = await ask("config", { settings: settingsInForce(), path, overwrite });
   configDialog.element.close();
-  toast(`Saved ${saved.path}`);
+  toast(`Saved ${saved.path}.${cautionOfMissingViews()}`);
 });
 
 const output = find("#volume-output", HTMLInputElement);
@@ -104,11 +125,13 @@ const usesWindow = find("#volume-window", HTMLInputElement);
 let starting = null;
 
 const volumeDialog = new WritingDialog("volume-dialog", async (remedy) => {
-  const window = usesWindow.checked
-    ? currentWindow("volume")
-        .map((end) => Number(end.toPrecision(6)))
-        .join(":")
-    : known.about.settings.window;
+  checkSettings();
+  const window =
+    usesWindow.checked && showsVolume()
+      ? currentWindow()
+          .map((end) => Number(end.toPrecision(6)))
+          .join(":")
+      : known.about.settings.window;
   set({ output: output.value.trim(), dtype: dtype.value === "f32" ? "" : dtype.value, window: window ?? "" });
   /** @type {Status} */
   const status = await ask("volume", { settings: settingsInForce(), ...remedy });
@@ -126,7 +149,7 @@ function followStart() {
 }
 
 function showWindowChoice() {
-  byId("volume-window-row").hidden = !dtype.value.startsWith("u");
+  byId("volume-window-row").hidden = !dtype.value.startsWith("u") || !showsVolume();
 }
 
 export function openVolumeDialog() {

@@ -1,6 +1,5 @@
 // The keyboard. One table gives both what the keys do and the list of them.
 
-import { nudgeCenter } from "./controls.js";
 import { byId, make } from "./dom.js";
 import { savePicture } from "./export.js";
 import { toggleAutomaticWindow, widenWindow } from "./histogram.js";
@@ -8,6 +7,7 @@ import { configDialog, copyCommand, openVolumeDialog } from "./keep.js";
 import { mainPane, shownPanes } from "./stage.js";
 import { choose, known } from "./state.js";
 import { nextProfile, nextTab, pin, restore, showKeys, toggleComparison } from "./toolbar.js";
+import { nudgeCenter } from "./widgets.js";
 
 const PAN_PIXELS = 60;
 
@@ -99,6 +99,8 @@ const FOR_TUNING = [
 function belongsToFocus({ target, key }) {
   if (document.querySelector("dialog[open]")) return true;
   if (target instanceof HTMLInputElement && target.type !== "range") return true;
+  // A menu that was reached by the keyboard is searched by its letters. One that was clicked just keeps the focus.
+  if (target instanceof HTMLSelectElement && !target.dataset.wasClicked) return true;
   const isForMoving = /^(Arrow|Page)/.test(key);
   return isForMoving && (target instanceof HTMLInputElement || target instanceof HTMLSelectElement);
 }

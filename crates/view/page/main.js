@@ -1,12 +1,13 @@
 // Puts the page together.
 
 import { Refusal, ask } from "./api.js";
-import { buildControls, buildRecord } from "./controls.js";
+import { buildControls } from "./controls.js";
 import { byId } from "./dom.js";
 import { buildFindings } from "./findings.js";
 import { buildHistogram } from "./histogram.js";
 import { buildKeeping } from "./keep.js";
 import { bindKeys } from "./keys.js";
+import { buildRecord } from "./record.js";
 import { buildStage, updateStage } from "./stage.js";
 import { begin, changed, known, onChange } from "./state.js";
 import { showLost, watchStatus } from "./status.js";

@@ -95,7 +95,7 @@ export class Pacer {
 
   /** Whether its picture is of the wish, even if it is coarse or more views have arrived. */
   get isCurrent() {
-    return this.pictured !== null && this.pictured.key === this.#wanted?.key;
+    return this.pictured !== null && this.pictured.key === this.#wanted?.key && this.refusal === null;
   }
 
   get isWhole() {

@@ -17,6 +17,8 @@ export class Pane {
   grey = make("canvas");
   /** @type {Pair} */
   window = [0, 1];
+  /** Whether the picture is of other settings or another place than those that are chosen. */
+  isStale = false;
 
   /** @type {{zoom: number, middle: Pair} | null} Without one, the picture fits the pane. */
   #camera = null;

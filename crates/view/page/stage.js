@@ -46,7 +46,9 @@ class Slot {
   }
 
   get isShown() {
-    return this.isOfVolume === showsVolume();
+    // A volume of one slice has no vertical planes to speak of.
+    const isOneSlice = slice.current.picture?.rulers[0].count === 1;
+    return this.isOfVolume === showsVolume() && !(this.isVertical && isOneSlice && !this.isMain);
   }
 
   get isMain() {
@@ -76,6 +78,7 @@ class Slot {
     const { name, axes } = this.pane;
     const cut = this.isOfVolume || choices.isCorrected ? name : `raw-${name}`;
     return {
+      scan: known.status.arrival?.scan ?? 0,
       cut,
       place: choices.place[axes[0]] ?? null,
       time: choices.time,
@@ -86,7 +89,8 @@ class Slot {
   /** @param {boolean} isItsTurn */
   ask(isItsTurn) {
     const generation = known.status.arrival?.generation ?? 0;
-    const mayAsk = this.isShown && isItsTurn && !this.awaitsOrder;
+    // Only the slice tells whether the settings are sound, so it is made even while it is not shown.
+    const mayAsk = (this.isShown || this === slice) && isItsTurn && !this.awaitsOrder;
     this.current.isUrgent = this.isMain;
     this.pinned.isUrgent = this.isMain;
     this.current.want(
@@ -102,7 +106,7 @@ class Slot {
       this.wish(choices.pinned ?? {}),
       generation,
       "place",
-      mayAsk && (isPinnedNext || goesOn),
+      mayAsk && this.isShown && (isPinnedNext || goesOn),
     );
   }
 
@@ -127,13 +131,15 @@ class Slot {
     return this.#difference?.picture ?? null;
   }
 
-  /** @param {Pair} window */
-  show(window) {
+  show() {
     const { pane, needed, picture } = this;
     const refusal = needed.map((pacer) => pacer.refusal).find((refusal) => refusal !== null) ?? null;
     const isStale = !needed.every((pacer) => pacer.isCurrent);
     const comparison = { current: "", pinned: "pinned", difference: "current − pinned" }[choices.comparison];
-    pane.element.classList.toggle("stale", isStale && known.refusal === null);
+    pane.element.classList.toggle(
+      "stale",
+      isStale && (known.refusal === null || known.status.arrival !== null),
+    );
     pane.element.classList.toggle(
       "busy",
       needed.some((pacer) => pacer.isBusy),
@@ -141,7 +147,12 @@ class Slot {
     // A pane is not asked for while the large one has no picture.
     const isHeldUp = this.awaitsOrder || (!this.isMain && mainSlot().needed.some((pacer) => pacer.refusal));
     pane.element.ariaBusy = String(!isHeldUp && !needed.every((pacer) => pacer.isDone));
-    pane.show(picture, window, isStale && picture && known.refusal ? "the last good picture" : comparison);
+    pane.isStale = isStale;
+    pane.show(
+      picture,
+      currentWindow(picture?.unit),
+      isStale && picture && known.refusal ? "the last good picture" : comparison,
+    );
 
     const units = new Set(needed.map((pacer) => this.pictureOf(pacer)?.unit).filter(Boolean));
     if (refusal?.kind === "waiting") {
@@ -166,8 +177,9 @@ class Slot {
   }
 }
 
+const slice = new Slot(new Pane("xy", "XY", ["z", "y", "x"]));
 const slots = [
-  new Slot(new Pane("xy", "XY", ["z", "y", "x"])),
+  slice,
   new Slot(new Pane("xz", "XZ", ["y", "z", "x"])),
   new Slot(new Pane("yz", "YZ", ["x", "z", "y"])),
   new Slot(new Pane("projection", "Projection", ["view", "row", "column"])),
@@ -175,11 +187,11 @@ const slots = [
 ];
 let backend = "";
 let restTimer = 0;
-/** @type {Picture | null} The one that the facts were taken from. */
-let lastAnswer = null;
+/** @type {WeakSet<Picture>} Those whose facts have been taken. */
+const learnt = new WeakSet();
 
 function mainSlot() {
-  return slots.find((slot) => slot.isMain) ?? slots[0];
+  return slots.find((slot) => slot.isMain) ?? slice;
 }
 
 export function mainPane() {
@@ -207,10 +219,10 @@ export function askAgain() {
   }
 }
 
-function learnFacts() {
-  const { picture, milliseconds } = mainSlot().current;
-  if (picture === lastAnswer || !picture?.scan) return;
-  lastAnswer = picture;
+/** @param {Pacer} pacer */
+function learnFacts({ picture, milliseconds }) {
+  if (!picture?.scan || learnt.has(picture)) return;
+  learnt.add(picture);
   // A raw picture is made without the settings, so it knows less.
   if (!known.facts || Object.keys(picture.scan.parameters).length > 0) known.facts = picture.scan;
   backend = picture.scan.backend ?? backend;
@@ -234,23 +246,24 @@ function askInTurn() {
   }
   clearTimeout(restTimer);
   if (untilRested > 0) restTimer = setTimeout(changed, untilRested + 1);
-  const { refusal } = main.current;
+  const refusal = main.current.refusal ?? slice.current.refusal;
   known.refusal = refusal?.kind === "failed" ? refusal : null;
 }
 
 export function updateStage() {
-  learnFacts();
+  learnFacts(slice.current);
+  learnFacts(mainSlot().current);
   askInTurn();
   const main = mainSlot();
-  // Both sides of a flip have one window.
-  const measured =
-    choices.comparison === "pinned" ? (main.pictureOf(main.current) ?? main.picture) : main.picture;
-  measure(measured, main.pane.name === "xy");
-  byId("panes").classList.toggle("of-two", !showsVolume());
+  // Both sides of a flip have one window, unless their units differ.
+  const current = main.pictureOf(main.current);
+  const isFlipped = choices.comparison === "pinned" && current?.unit === main.picture?.unit;
+  measure(isFlipped ? current : main.picture, main.pane.name === "xy");
+  byId("panes").dataset.count = String(shownPanes().length);
   for (const slot of slots) {
     slot.pane.element.hidden = !slot.isShown;
     slot.pane.element.classList.toggle("main", slot.isMain);
-    if (slot.isShown) slot.show(currentWindow());
+    if (slot.isShown) slot.show();
   }
   if (!shownPanes().some((pane) => pane.isUnderPointer)) main.pane.readCrosshair();
 

@@ -53,11 +53,16 @@ export function changed() {
  * @param {string} [cause]
  */
 export function choose(chosen, cause) {
+  if (chosen.settings && "lamino" in chosen.settings !== "lamino" in choices.settings) {
+    // A slice lies at its height in laminography, and otherwise at its detector row.
+    choices.place = { ...choices.place, z: undefined };
+  }
   Object.assign(choices, chosen);
   known.cause = cause ?? known.cause;
   try {
-    const saved = { version: STORAGE_VERSION, identity: known.about.identity, choices };
-    localStorage.setItem(STORAGE_KEY, JSON.stringify(saved));
+    // Each tab has its own choices, and a new one begins with the last that were made.
+    const saved = JSON.stringify({ version: STORAGE_VERSION, identity: known.about.identity, choices });
+    for (const storage of [sessionStorage, localStorage]) storage.setItem(STORAGE_KEY, saved);
   } catch {
     // A browser that stores nothing only forgets the settings at a reload.
   }
@@ -84,9 +89,10 @@ export function begin(about) {
   known.about = about;
   choices.settings = about.settings;
   try {
-    const saved = JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "{}");
-    if (saved.version === STORAGE_VERSION && saved.identity === about.identity)
-      Object.assign(choices, saved.choices);
+    const saved = [sessionStorage, localStorage]
+      .map((storage) => JSON.parse(storage.getItem(STORAGE_KEY) ?? "{}"))
+      .find(({ version, identity }) => version === STORAGE_VERSION && identity === about.identity);
+    Object.assign(choices, saved?.choices);
   } catch {
     // As above.
   }

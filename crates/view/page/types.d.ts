@@ -80,6 +80,8 @@ interface Finding extends Warning {
 }
 
 interface Arrival {
+  /** Which scan it is, of several that follow each other, and how often more has arrived. */
+  scan: number;
   generation: number;
   views: number;
   planned: number | null;
@@ -107,7 +109,6 @@ interface Status {
 
 type PaneName = "xy" | "xz" | "yz" | "projection" | "sinogram";
 type AxisName = "x" | "y" | "z" | "view" | "row" | "column";
-type WindowKind = "volume" | "raw" | "corrected" | "difference";
 type Comparison = "current" | "pinned" | "difference";
 
 /** A line of two places, each down and across. */
@@ -123,14 +124,15 @@ interface Choices {
   /** The crosshair. An axis without a place is at its middle. */
   place: Partial<Record<AxisName, number>>;
   time: number;
-  /** A kind without a window has it chosen from the picture. */
-  windows: Partial<Record<WindowKind, Pair>>;
+  /** For each kind of picture and unit. One that has none has it chosen from the picture. */
+  windows: Record<string, Pair | undefined>;
   /** The profile runs through the crosshair, or along a line that was drawn. */
   profile: { pane: PaneName; along: "across" | "down" | Line } | null;
 }
 
 /** A picture that a pane should show. */
 interface Wish {
+  scan: number;
   cut: string;
   place: number | null;
   time: number;

@@ -26,11 +26,13 @@ const FILES: &[(&str, &str)] = files![
     "pane.js",
     "picture.js",
     "profile.js",
+    "record.js",
     "stage.js",
     "state.js",
     "status.js",
     "style.css",
     "toolbar.js",
+    "widgets.js",
 ];
 
 /// The page itself, which asks for the rest under the token.

@@ -10,6 +10,7 @@ use sinoray::files::{Arrival, Event, FedScan, FrameKind, GrowingScan, OpenScan, 
 use sinoray::{Error, Result, Sample};
 use sinoray_core::Remark;
 use sinoray_core::sync::lock;
+use sinoray_core::wording::Spelling;
 
 use crate::refusal::Refusal;
 
@@ -212,12 +213,15 @@ impl Scans {
         }
         let kept = lock(&self.kept);
         let arrival = kept.snapshot.as_ref().and_then(|snapshot| snapshot.arrival.as_ref());
+        let held_up_by =
+            arrival.and_then(|arrival| Some(Spelling::Flags.apply(arrival.held_up_by.as_ref()?)));
         json!({
+            "scan": arrival.map_or(0, |arrival| arrival.number),
             "generation": kept.generation,
             "views": arrival.map_or(0, |arrival| arrival.views),
             "planned": arrival.and_then(|arrival| arrival.planned),
             "is_complete": arrival.is_some_and(|arrival| arrival.is_complete),
-            "waiting_for": kept.waiting_for,
+            "waiting_for": kept.waiting_for.clone().or(held_up_by),
         })
     }
 
@@ -231,6 +235,11 @@ impl Scans {
 }
 
 impl Snapshot {
+    /// Whether it is known that views which these options choose are still to come.
+    pub fn lacks_views(&self, options: &Options) -> bool {
+        self.arrival.as_ref().is_some_and(|arrival| arrival.lacks(options.views.unwrap_or_default()))
+    }
+
     fn new(open: OpenScan, arrival: Option<Arrival>) -> Self {
         let mut warnings = Vec::new();
         let hear = |event| {

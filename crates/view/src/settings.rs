@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sinoray::files::{Flag, Options, Section, ValueKind};
+use sinoray::files::{Flag, Options, Section, Shifts, ValueKind};
 use sinoray::{Error, Result};
 
 /// The text of each option that is set, by its name.
@@ -45,7 +45,7 @@ pub(crate) struct Start {
 impl Start {
     /// Relative paths of inputs start from `folder`, whatever the working folder becomes.
     pub fn new(given: &Options, folder: &Path) -> Result<Self> {
-        if matches!(given.shifts, Some(sinoray::files::Shifts::Given(_))) {
+        if matches!(given.shifts, Some(Shifts::Given(_))) {
             return Err(Error::usage(
                 "shifts",
                 "a command could not repeat shifts in memory; save them, and give the file",

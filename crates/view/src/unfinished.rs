@@ -20,7 +20,7 @@ pub(crate) fn stand_in(snapshot: &Snapshot, options: &mut Options) -> Result<Vec
     // The last view of an arc is a step short of its end.
     let step = span(angles) / (angles.len() - 1).max(1) as f64;
     let is_short = span(angles) + 1.5 * step < needed_arc;
-    let has_all_views = arrival.planned.is_some() && !arrival.lacks_views();
+    let has_all_views = arrival.planned.is_some() && !snapshot.lacks_views(options);
     if has_all_views || (!is_short && arrival.planned.is_none()) {
         return Ok(notes);
     }
@@ -50,4 +50,20 @@ pub(crate) fn stand_in(snapshot: &Snapshot, options: &mut Options) -> Result<Vec
         notes.push("The axis cannot be found until opposite views have arrived, so the middle column stands in for it.");
     }
     Ok(notes)
+}
+
+/// Refuses work that needs the whole scan, while views are missing or anything stands in.
+pub(crate) fn check_has_arrived(snapshot: &Snapshot, options: &Options) -> Result<(), Refusal> {
+    let Some(arrival) = &snapshot.arrival else { return Ok(()) };
+    if let Some(planned) = arrival.planned.filter(|_| snapshot.lacks_views(options)) {
+        let views = arrival.views;
+        let reason = format!(
+            "only {views} of the {planned} views have arrived; if no more will, set views to :{views}"
+        );
+        return Err(Refusal::Waiting(reason));
+    }
+    match stand_in(snapshot, &mut options.clone())?.first() {
+        Some(note) => Err(Refusal::Waiting((*note).into())),
+        None => Ok(()),
+    }
 }

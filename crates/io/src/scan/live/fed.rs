@@ -98,7 +98,7 @@ impl FedScan {
             so_far(contents, input, options, views, self.planned)?
         };
         arrival.is_complete = fed.has_ended;
-        arrival.stamp += &format!(" {}", fed.number);
+        arrival.number = fed.number;
         Ok((scan, arrival))
     }
 }

@@ -16,7 +16,11 @@ use super::angles::{angles_from_range, choose_unit, read_stored, span};
 use super::contents::{Contents, OwnAngles, StoredAngles};
 use super::open::Scan;
 use super::options::ScanOptions;
+use crate::text::selection::Selection;
 use crate::text::units::AngleUnit;
+
+/// A writer may hold back so many angles, and as many again as it has written, before that is remarked on.
+const MAX_LATE_ANGLES: usize = 16;
 
 /// How far a scan has come.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,19 +31,24 @@ pub struct Arrival {
     pub planned: Option<usize>,
     /// Whether it is known to have ended.
     pub is_complete: bool,
+    /// What keeps further views from being used, if that does not seem to pass. It may name options in backticks.
+    pub held_up_by: Option<String>,
+    /// How many scans this one has taken the place of.
+    pub number: usize,
     /// It changes whenever the scan does.
     pub stamp: String,
 }
 
 impl Arrival {
-    /// Whether it is known that views are still to come.
-    pub fn lacks_views(&self) -> bool {
-        !self.is_complete && self.planned.is_some_and(|planned| self.views < planned)
+    /// Whether it is known that some of these views are still to come.
+    pub fn lacks(&self, chosen: Selection) -> bool {
+        let planned = self.planned.unwrap_or(0).min(MAX_VIEWS);
+        !self.is_complete && chosen.indices(planned).into_iter().any(|view| view >= self.views)
     }
 
     fn of(scan: &Scan, views: usize, planned: Option<usize>, is_complete: bool) -> Result<Self> {
         let stamp = format!("{} {} {}", scan.fingerprint()?, scan.flats().len(), scan.darks().len());
-        Ok(Self { views, planned, is_complete, stamp })
+        Ok(Self { views, planned, is_complete, held_up_by: None, number: 0, stamp })
     }
 }
 
@@ -60,6 +69,8 @@ fn ended(contents: Contents, input: &Path, options: &ScanOptions) -> Result<(Sca
 struct PlannedAngles {
     radians: Vec<f64>,
     counts_by: Counting,
+    /// How many of them are known to have been written.
+    written: usize,
 }
 
 /// What the entries of a list of angles stand for.
@@ -84,7 +95,7 @@ fn planned_angles(
     let even =
         angles_from_range(planned.unwrap_or(0), options.range, options.endpoint, options.angles.is_some())?;
     if let Some(radians) = even {
-        return Ok(Some(PlannedAngles { radians, counts_by: Counting::Place }));
+        return Ok(Some(PlannedAngles { written: radians.len(), radians, counts_by: Counting::Place }));
     }
     let stored = match &options.angles {
         Some(path) => {
@@ -107,7 +118,11 @@ fn planned_angles(
     };
     let (unit, _) = choose_unit(span(&stored.values), options.angle_unit.or(stored.unit));
     let radians = stored.values.iter().map(|&angle| unit.to_radians(angle)).collect();
-    Ok(Some(PlannedAngles { radians, counts_by }))
+    // A writer may reserve the list, which then ends in zeros.
+    let may_be_reserved = is_own && contents.outlook.is_left_open;
+    let written =
+        stored.values.iter().rposition(|&angle| angle != 0.0 || !may_be_reserved).map_or(0, |last| last + 1);
+    Ok(Some(PlannedAngles { radians, counts_by, written }))
 }
 
 /// The scan of the first `whole` views, at the angles that were planned for them. `planned` is what the user said.
@@ -123,14 +138,21 @@ fn so_far(
     let mut places = contents.places.take().unwrap_or_else(|| (0..stored_views).collect());
     let mut planned = planned.or(contents.outlook.planned_views);
     let mut views = whole;
-    if let Some(PlannedAngles { radians, counts_by }) = planned_angles(&mut contents, options, planned)? {
+    if let Some(PlannedAngles { radians, counts_by, written }) =
+        planned_angles(&mut contents, options, planned)?
+    {
         let entry = |view: usize| match counts_by {
             Counting::Place => places[view],
             Counting::View => view,
             Counting::Frame => frames[view],
         };
-        // An angle may be written after its frame.
-        let has_arrived = |view| radians.get(entry(view)).copied().filter(|angle| angle.is_finite());
+        // An angle may be written after its frame. The first may well be 0.
+        let has_arrived = |view| {
+            radians
+                .get(entry(view))
+                .copied()
+                .filter(|angle| angle.is_finite() && (view == 0 || entry(view) < written))
+        };
         let values = Vec::from_iter((0..whole).map_while(has_arrived));
         views = values.len();
         // Or just before it, and one more angle than views is then no plan.
@@ -163,6 +185,10 @@ fn so_far(
     without_angles.angle_unit = None;
     let to_come = planned.unwrap_or(0).min(MAX_VIEWS).saturating_sub(places[views - 1] + 1);
     let scan = Scan::of_contents(contents, input, &without_angles, to_come)?;
-    let arrival = Arrival::of(&scan, views, planned, false)?;
+    let mut arrival = Arrival::of(&scan, views, planned, false)?;
+    if whole > 2 * views + MAX_LATE_ANGLES {
+        arrival.held_up_by =
+            Some("the file has no angles for its later views yet; give `range` and `planned`".into());
+    }
     Ok((scan, arrival))
 }

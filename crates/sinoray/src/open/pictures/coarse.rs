@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Cut, Loaded, Picture, center_of, make, rulers_of};
+use super::{Cut, Loaded, Picture, center_of, make, rulers_of, unit_of};
 use crate::open::OpenScan;
 use crate::open::setup::Setup;
 use crate::options::{Options, Rings, Shifts};
@@ -44,6 +44,11 @@ pub(super) fn picture(
         Err(Error::Usage { .. }) => return Ok(None),
         other => other?,
     };
+    if picture.made_by.is_some() && setup.recipe.beam.pixel_size_cm.is_none() {
+        // Its values are per pixel of its own.
+        picture.values /= factor as f32;
+        picture.unit = unit_of(setup);
+    }
     if cut == Cut::Sinogram {
         picture.pixels[0].step *= view_step as f64;
     }

@@ -20,7 +20,7 @@ use super::{OpenScan, center, slices};
 use crate::options::{Center, Options, Plane, Section};
 use crate::recipe::Rays;
 use crate::watcher::Watcher;
-use crate::{Backend, Error, Method, Result, checks};
+use crate::{Backend, Error, Method, Result, Unit, checks};
 
 named_enum! {
     /// What a picture shows.
@@ -162,6 +162,15 @@ fn center_of(setup: &Setup<'_>) -> f64 {
     setup.recipe.beam.center.expect("a picture's centre is settled")
 }
 
+/// That of a volume's values. Those per pixel cannot be compared across binnings, and its name says so.
+fn unit_of(setup: &Setup<'_>) -> String {
+    match (setup.recipe.beam.pixel_size_cm, setup.recipe.prepare.bin) {
+        (Some(_), _) => Unit::PerCentimetre.to_string(),
+        (None, 1) => Unit::PerPixel.to_string(),
+        (None, bin) => format!("1/({bin} pixels)"),
+    }
+}
+
 fn rulers_of(setup: &Setup<'_>, cut: Cut) -> Result<[Ruler; 3]> {
     let all = match cut {
         Cut::Xy | Cut::Xz | Cut::Yz => rulers_of_volume(setup)?,
@@ -246,6 +255,6 @@ fn plane(
     setup.warn_of_geometry(&plan, center, watcher);
     checks::tell_of_fallback(plan.fallback(), watcher);
     let values = values.index_axis_move(Axis(cut.axes()[0]), 0);
-    let picture = Picture::new(values, rulers_of(volume, cut)?, index, plan.geometry().unit().name());
+    let picture = Picture::new(values, rulers_of(volume, cut)?, index, &unit_of(volume));
     Ok(Picture { made_by: Some((plan.backend(), plan.method())), ..picture })
 }
