@@ -126,7 +126,7 @@ export function plainControl({ name, help, value_name: valueName, is_switch: isS
   const form = /[:,]/.test(valueName) ? valueName : undefined;
   const usual =
     values || isSwitch || valueName.includes("|") ? stated : [stated, form].filter(Boolean).join("; or ");
-  return { name, label: name, choices: values, usual };
+  return { name, label: name, choices: values, usual: usual || undefined };
 }
 
 /**

@@ -18,6 +18,7 @@ const NARROW = 400;
 function guessCoarseness({ cut, settings }) {
   if (!known.facts || known.facts.shape[2] <= NARROW) return 1;
   if (isIterative(settings)) return backend === "cuda" ? 4 : 16;
+  if (backend !== "cuda" && "paganin" in settings) return 8;
   return backend === "cuda" && (cut === "xy" || cut === "sinogram") ? 1 : 4;
 }
 

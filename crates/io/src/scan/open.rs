@@ -139,7 +139,7 @@ impl Scan {
         })
     }
 
-    /// The same scan with only every `step`th of its chosen views.
+    /// The same scan with only every `step`th of its chosen views, its flats and its darks.
     #[doc(hidden)]
     #[must_use]
     pub fn thinned(&self, step: usize) -> Self {
@@ -152,10 +152,7 @@ impl Scan {
         Self {
             format: self.format.clone(),
             sinograms: self.sinograms.thinned(step),
-            references: ByRole {
-                flats: self.flats().among_fewer_views(step),
-                darks: self.darks().among_fewer_views(step),
-            },
+            references: ByRole { flats: self.flats().thinned(step), darks: self.darks().thinned(step) },
             angles: self.angles.as_deref().map(|angles| thin(angles, step)),
             values: self.values,
             metadata: self.metadata,

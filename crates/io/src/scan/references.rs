@@ -159,13 +159,17 @@ impl ReferenceFrames {
         self.frames.truncate(count);
     }
 
-    /// The same frames for a scan of which only every `step`th view is used.
-    pub(super) fn among_fewer_views(&self, step: usize) -> Self {
-        let mut references = self.clone();
-        for frame in &mut references.frames {
-            frame.position /= step as f64;
+    /// Every `step`th frame of each series, for a scan of which only every `step`th view is used.
+    pub(super) fn thinned(&self, step: usize) -> Self {
+        let mut frames = Vec::new();
+        for series in self.by_series() {
+            // The first of a series is the likeliest to have been taken with the shutter moving.
+            let kept = series.iter().skip((step / 2).min(series.len() / 2)).step_by(step);
+            frames.extend(
+                kept.map(|frame| ReferenceFrame { position: frame.position / step as f64, ..frame.clone() }),
+            );
         }
-        references
+        Self { frames }
     }
 
     /// Makes all frames one series, taken before the scan.
