@@ -6,13 +6,15 @@ for two cores.
 """
 
 import argparse
+import contextlib
 import json
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -157,6 +159,30 @@ def in_the_page(bench: Bench, viewer: Served, repeats: int) -> Iterable[tuple[st
                 page.evaluate(CHANGE_AND_WAIT, ["rings", ""])
 
 
+@contextlib.contextmanager
+def gpu_memory_in_use() -> Iterator[list[int]]:
+    """The bytes in use on the first GPU every 20 ms, with those of CUDA. They are there after the block."""
+    samples: list[int] = []
+    if not shutil.which("nvidia-smi"):
+        yield samples
+        return
+    query = [
+        "nvidia-smi",
+        "-i",
+        "0",
+        "--query-gpu=memory.used",
+        "--format=csv,noheader,nounits",
+        "-lms",
+        "20",
+    ]
+    with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield samples
+        finally:
+            process.terminate()
+        samples += [int(line) << 20 for line in process.communicate()[0].split()]
+
+
 def within_budgets(bench: Bench) -> Row:
     """Every kind of picture with ring removal, and a volume beside them."""
     budgets = ("--memory", "1G", "--gpu-memory", "8G", "--center", str(bench.center), "--rings", "munch")
@@ -185,7 +211,9 @@ def measure(bench: Bench, repeats: int) -> Iterable[tuple[str, Row]]:
         yield from vertical_planes(bench, viewer, repeats)
         yield from in_the_page(bench, viewer, repeats)
         yield "memory", {"peak_host_memory": viewer.peak_memory()}
-    yield "within-1G", within_budgets(bench)
+    with gpu_memory_in_use() as samples:
+        row = within_budgets(bench)
+    yield "within-budgets", row | {"peak_gpu_memory": max(samples, default=None)}
 
 
 def main() -> int:

@@ -2,9 +2,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ndarray::Array3;
+use ndarray::{Array3, Axis};
 use sinoray::files::{
-    Event, Note, OpenScan, Options, Simulation, WarningCode, Watcher, find_center, reconstruct,
+    Cut, Event, Note, OpenScan, Options, Simulation, WarningCode, Watcher, find_center, reconstruct,
 };
 use sinoray::{Backend, Cancel, Error};
 use tempfile::TempDir;
@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_change_of_options_never_gives_an_earlier_result,
         slices_beyond_the_cache_are_the_same,
         slices_can_be_made_while_a_volume_is_written,
+        a_loaded_scan_gives_pictures_without_its_file,
     );
     register!(suite.test:
         the_axis_is_found_once,
@@ -221,5 +222,30 @@ fn a_cancelled_call_leaves_the_scan_usable() -> Result<()> {
     let cancelled = scan.slices(&fixture.options("rows=1")?, &mut Watcher::new().cancel(cancel));
     ensure!(matches!(cancelled, Err(Error::Cancelled)));
     ensure!(fixture.slices(&scan, "rows=1")? == fixture.volume("rows=1")?);
+    Ok(())
+}
+
+fn a_loaded_scan_gives_pictures_without_its_file(backend: Backend) -> Result<()> {
+    for settings in ["smooth=1 rings=munch", "beam=cone source-distance=300px rows=3:20"] {
+        let fixture = Fixture::new(backend)?;
+        let volume = fixture.volume(settings)?;
+        let scan = fixture.open()?;
+        let options = fixture.options(settings)?;
+        let mut watcher = Watcher::new();
+        ensure!(!scan.load(&options, Some(1000), &mut watcher)?);
+        let is_loaded = scan.load(&options, None, &mut watcher)?;
+        ensure!(is_loaded == (backend == Backend::Cuda));
+        if is_loaded {
+            std::fs::File::create(fixture.input())?;
+        }
+        let largest = volume.fold(0.0, |largest: f32, value| largest.max(value.abs()));
+        for (axis, cut) in [Cut::Xy, Cut::Xz, Cut::Yz].into_iter().enumerate() {
+            let picture = scan.picture(cut, None, 1, &options, &mut watcher)?;
+            let difference = picture.values - volume.index_axis(Axis(axis), picture.index);
+            ensure!(difference.iter().all(|value| value.abs() < 1e-3 * largest), "{cut} with {settings}");
+        }
+        scan.unload();
+        ensure!(scan.picture(Cut::Xz, None, 1, &options, &mut watcher).is_err() == is_loaded);
+    }
     Ok(())
 }
