@@ -205,7 +205,10 @@ def measure(bench: Bench, repeats: int) -> Iterable[tuple[str, Row]]:
     ):
         by_command(bench, *more)
     yield "first-slice", first_slice(bench)
-    yield "nabu-one-slice", bench.nabu(only=f"start_z = {bench.width // 2}\nend_z = {bench.width // 2}")
+    one_slice = f"start_z = {bench.width // 2}\nend_z = {bench.width // 2}"
+    # It compiles and caches its kernels too.
+    bench.nabu(only=one_slice)
+    yield "nabu-one-slice", bench.nabu(only=one_slice)
     with Served(bench.sinoray, bench.scan, "--center", bench.center, folder=bench.folder) as viewer:
         yield from tuning(bench, viewer, repeats)
         yield from vertical_planes(bench, viewer, repeats)

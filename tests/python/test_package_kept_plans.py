@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -186,11 +187,14 @@ def test_threads_get_their_own_results(on):
     assert 1 <= len(kept()) <= _kept_plans.MAX_PLANS
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_makes_its_own_plans(on):
     sinoray.fbp(STACK[0], **on)
     expected = sinoray.fbp(STACK[0], backend="cpu", threads=2)
-    if (child := os.fork()) == 0:
+    with warnings.catch_warnings():
+        # Python warns of any fork beside threads, and so does JAX if an earlier test has used it.
+        warnings.filterwarnings("ignore", ".*fork")
+        child = os.fork()
+    if child == 0:
         status = 1
         try:
             starts_empty = not kept()
