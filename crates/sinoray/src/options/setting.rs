@@ -184,16 +184,14 @@ mod tests {
                 }
                 std::fs::write(&config, options.to_config(Some(folder.path())).unwrap()).unwrap();
                 let read = Options::from_config(&config).unwrap();
-                assert!(
-                    read == options || (flag.name == "fill" && read.fill.unwrap().is_nan()),
-                    "{}={value}",
-                    flag.name
-                );
                 let mut retyped = Options::default();
                 for (name, text) in options.texts() {
                     retyped.set(&name, &text).unwrap();
                 }
-                assert_eq!(retyped.texts(), read.texts());
+                for returned in [read, retyped] {
+                    let fills_with_nan = value == "nan" && returned.fill.is_some_and(f32::is_nan);
+                    assert!(returned == options || fills_with_nan, "{}={value}", flag.name);
+                }
                 tried += 1;
             }
             assert!(tried > 0, "{}", flag.name);
