@@ -132,6 +132,19 @@ def test_a_scan_that_was_cut_short_keeps_its_angles_and_gives_a_volume(tmp_path)
             assert np.allclose(np.load(tmp_path / f"{name}.npy"), expected, atol=1e-6)
 
 
+def test_no_command_or_configuration_spreads_a_short_scan_over_the_range(tmp_path):
+    write_exchange(tmp_path / "short.h5", DATA[:30], degrees=None)
+    with served(tmp_path, "short.h5", "--follow", *RANGE, "--planned", VIEWS, "--backend", "cpu") as viewer:
+        arrival_of(viewer, 30)
+        cut_short = {"settings": viewer.changed({"views": ":30"})}
+        for route, request in [("command", cut_short), ("config", cut_short | {"path": "short.toml"})]:
+            with pytest.raises(Refused, match=f"only 30 of the {VIEWS} views have arrived, and recon"):
+                viewer.ask(route, request)
+        assert not (tmp_path / "short.toml").exists()
+        # This one is for the scan once it has ended.
+        assert "--range 180" in viewer.ask("command", {"settings": viewer.settings})["command"]
+
+
 def test_a_lost_frame_is_named_and_can_be_left_out(tmp_path):
     folder = write_tiff_scan(tmp_path / "scan")
     tifffile.imwrite(folder / "p_11.tif", 0 * DATA[10])

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{PI, TAU};
 
+use sinoray::Error;
 use sinoray::files::{Center, Lamino, Options, Shifts, Tilt, span};
 
 use crate::refusal::Refusal;
@@ -66,4 +67,19 @@ pub(crate) fn check_has_arrived(snapshot: &Snapshot, options: &Options) -> Resul
         Some(note) => Err(Refusal::Waiting((*note).into())),
         None => Ok(()),
     }
+}
+
+/// Refuses options that take the scan as cut short, if `recon` would give its views other angles than were planned.
+/// Options that still wait for views are for the finished scan, and are right for that.
+pub(crate) fn check_range_is_filled(snapshot: &Snapshot, options: &Options) -> Result<(), Error> {
+    let Some(arrival) = &snapshot.arrival else { return Ok(()) };
+    let Some(planned) = arrival.planned.filter(|&planned| arrival.views < planned) else { return Ok(()) };
+    if options.range.is_none() || arrival.is_complete || snapshot.lacks_views(options) {
+        return Ok(());
+    }
+    Err(Error::external(format!(
+        "only {} of the {planned} views have arrived, and recon would spread them over the whole range; \
+         wait for the rest, or reconstruct from the page",
+        arrival.views
+    )))
 }

@@ -12,10 +12,12 @@ use crate::{budgets, unfinished};
 
 impl Session {
     pub fn command(&self, settings: &Settings) -> Result<String> {
+        self.check_recon_can_repeat(settings)?;
         self.start.command(self.tunable_scans()?.path(), settings)
     }
 
     pub fn save_config(&self, settings: &Settings, path: &str, overwrite: bool) -> Result<PathBuf> {
+        self.check_recon_can_repeat(settings)?;
         let path = self.folder.below(path.as_ref(), "config")?;
         let options = self.start.options(settings)?.starting_from(self.folder.path());
         let mut inputs =
@@ -42,5 +44,11 @@ impl Session {
         Ok(self.job.start(&output.display().to_string(), move |watcher| {
             Ok(snapshot.open.write(&options, watcher)?)
         })?)
+    }
+
+    fn check_recon_can_repeat(&self, settings: &Settings) -> Result<()> {
+        let options = self.start.options(settings)?;
+        let latest = self.tunable_scans()?.latest();
+        latest.map_or(Ok(()), |snapshot| unfinished::check_range_is_filled(&snapshot, &options))
     }
 }
