@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -328,6 +328,26 @@ CASES: dict[str, Callable[[Bench], Row]] = {
 }
 
 
+def measure(bench: Bench, cases: list[str]) -> Iterable[tuple[str, Row]]:
+    for name in cases:
+        try:
+            row = CASES[name](bench)
+        except ImportError as missing:
+            row = {"not_run": str(missing)}
+        yield name, row
+
+
+def report(measured: Iterable[tuple[str, Row]], width: int, results: Path) -> int:
+    """Prints and saves each case as it comes. The exit status says whether any result was wrong."""
+    rows = []
+    for name, row in measured:
+        rows.append({"case": name} | row)
+        rounded = json.loads(json.dumps(rows[-1]), parse_float=lambda text: float(f"{float(text):.3g}"))
+        print(json.dumps(rounded))
+        save(results, {"machine": machine(), "width": width, "rows": rows})
+    return int(any("wrong result" in row.get("not_run", "") for row in rows))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
@@ -338,7 +358,6 @@ def main() -> int:
     parser.add_argument("--binaries", type=Path, help="a folder from scripts/gpu-tests build")
     parser.add_argument("--results", type=Path, default=HERE / "results" / "scan.json")
     arguments = parser.parse_args()
-    rows = []
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         bench = Bench(arguments, Path(folder))
         # The driver compiles the kernels once and caches them, as after any user's first run.
@@ -346,19 +365,7 @@ def main() -> int:
         bench.recon("--rows", ":16", "--method", "fourier")
         bench.recon("--rows", ":2", "--outliers", "1", "--rings", "vo", "--paganin", "100", plain=False)
         bench.recon("--rows", ":2", "--tilt", "1", plain=False)
-        for name in arguments.cases:
-            try:
-                row = CASES[name](bench)
-            except ImportError as missing:
-                row = {"not_run": str(missing)}
-            rows.append({"case": name} | row)
-            print(
-                json.dumps(
-                    json.loads(json.dumps(rows[-1]), parse_float=lambda text: float(f"{float(text):.3g}"))
-                )
-            )
-            save(arguments.results, {"machine": machine(), "width": bench.width, "rows": rows})
-    return int(any("wrong result" in row.get("not_run", "") for row in rows))
+        return report(measure(bench, arguments.cases), bench.width, arguments.results)
 
 
 if __name__ == "__main__":

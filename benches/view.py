@@ -7,7 +7,6 @@ for two cores.
 
 import argparse
 import contextlib
-import json
 import shutil
 import statistics
 import subprocess
@@ -20,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from common import HERE, Row, machine, save
-from scan import BAND, Bench
+from common import HERE, Row
+from scan import BAND, Bench, report
 from view_client import Picture, Served
 
 #: What the page asks for while a control is dragged, if the whole picture would take too long.
@@ -229,18 +228,9 @@ def main() -> int:
     arguments = parser.parse_args()
     arguments.patience = 3600
     arguments.disk = None
-    rows = []
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         bench = Bench(arguments, Path(folder))
-        for name, row in measure(bench, arguments.repeats):
-            rows.append({"case": name} | row)
-            print(
-                json.dumps(
-                    json.loads(json.dumps(rows[-1]), parse_float=lambda text: float(f"{float(text):.3g}"))
-                )
-            )
-            save(arguments.results, {"machine": machine(), "width": bench.width, "rows": rows})
-    return int(any("wrong result" in row.get("not_run", "") for row in rows))
+        return report(measure(bench, arguments.repeats), bench.width, arguments.results)
 
 
 if __name__ == "__main__":
