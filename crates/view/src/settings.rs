@@ -92,34 +92,31 @@ impl Start {
         }
         Ok(options)
     }
+}
 
-    /// The line for a POSIX shell. A scan without a path gets a word to replace.
-    pub fn command(&self, input: Option<&Path>, settings: &Settings) -> Result<String> {
-        let mut texts = self.options(settings)?.texts();
-        texts.retain(|(name, _)| name != "output");
-        let output = settings.get("output").map_or(USUAL_OUTPUT, String::as_str);
-        let mut words = vec!["sinoray".to_owned(), "recon".into()];
-        words.push(input.map_or("SCAN".into(), |input| input.display().to_string()));
-        words.extend([
-            "-o".into(),
-            if output.starts_with('-') { format!("./{output}") } else { output.into() },
-        ]);
-        let flags = Options::flags();
-        for (name, text) in &texts {
-            let is_switch = flags.iter().any(|flag| flag.name == *name && flag.kind == ValueKind::Switch);
-            match text.as_str() {
-                "true" if is_switch => words.push(format!("--{name}")),
-                _ if is_switch => words.push(format!("--{name}={text}")),
-                // As it was typed, such as 1.3um for 0.00013cm.
-                _ => words.extend([format!("--{name}"), settings.get(name).unwrap_or(text).clone()]),
-            }
+/// The line for a POSIX shell, given the options of these settings. A scan without a path gets a word to replace.
+pub(crate) fn command(input: Option<&Path>, options: &Options, settings: &Settings) -> Result<String> {
+    let mut texts = options.texts();
+    texts.retain(|(name, _)| name != "output");
+    let output = settings.get("output").map_or(USUAL_OUTPUT, String::as_str);
+    let mut words = vec!["sinoray".to_owned(), "recon".into()];
+    words.push(input.map_or("SCAN".into(), |input| input.display().to_string()));
+    words.extend(["-o".into(), if output.starts_with('-') { format!("./{output}") } else { output.into() }]);
+    let flags = Options::flags();
+    for (name, text) in &texts {
+        let is_switch = flags.iter().any(|flag| flag.name == *name && flag.kind == ValueKind::Switch);
+        match text.as_str() {
+            "true" if is_switch => words.push(format!("--{name}")),
+            _ if is_switch => words.push(format!("--{name}={text}")),
+            // As it was typed, such as 1.3um for 0.00013cm.
+            _ => words.extend([format!("--{name}"), settings.get(name).unwrap_or(text).clone()]),
         }
-        // A terminal acts on these when they are pasted, whatever quotes stand round them.
-        if words.iter().any(|word| word.contains(char::is_control)) {
-            return Err(Error::external(
-                "a path has control characters, so no command can hold it; save the configuration",
-            ));
-        }
-        shlex::try_join(words.iter().map(String::as_str)).map_err(Error::external)
     }
+    // A terminal acts on these when they are pasted, whatever quotes stand round them.
+    if words.iter().any(|word| word.contains(char::is_control)) {
+        return Err(Error::external(
+            "a path has control characters, so no command can hold it; save the configuration",
+        ));
+    }
+    shlex::try_join(words.iter().map(String::as_str)).map_err(Error::external)
 }

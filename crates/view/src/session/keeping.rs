@@ -2,24 +2,23 @@
 
 use std::path::PathBuf;
 
-use sinoray::files::{Shifts, SideFile};
+use sinoray::files::{Options, Shifts, SideFile};
 use sinoray::{Error, Result};
 
 use super::Session;
 use crate::refusal::Refusal;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::{budgets, unfinished};
 
 impl Session {
     pub fn command(&self, settings: &Settings) -> Result<String> {
-        self.check_recon_can_repeat(settings)?;
-        self.start.command(self.tunable_scans()?.path(), settings)
+        let options = self.options_for_recon(settings)?;
+        settings::command(self.tunable_scans()?.path(), &options, settings)
     }
 
     pub fn save_config(&self, settings: &Settings, path: &str, overwrite: bool) -> Result<PathBuf> {
-        self.check_recon_can_repeat(settings)?;
+        let options = self.options_for_recon(settings)?.starting_from(self.folder.path());
         let path = self.folder.below(path.as_ref(), "config")?;
-        let options = self.start.options(settings)?.starting_from(self.folder.path());
         let mut inputs =
             self.tunable_scans()?.latest().map_or(Vec::new(), |latest| latest.open.scan().files().to_vec());
         if let Some(Shifts::File(shifts)) = &self.start.options.shifts {
@@ -46,9 +45,12 @@ impl Session {
         })?)
     }
 
-    fn check_recon_can_repeat(&self, settings: &Settings) -> Result<()> {
+    /// The options of some settings, unless `recon` would make another volume with them.
+    fn options_for_recon(&self, settings: &Settings) -> Result<Options> {
         let options = self.start.options(settings)?;
-        let latest = self.tunable_scans()?.latest();
-        latest.map_or(Ok(()), |snapshot| unfinished::check_range_is_filled(&snapshot, &options))
+        if let Some(snapshot) = self.tunable_scans()?.latest() {
+            unfinished::check_range_is_filled(&snapshot, &options)?;
+        }
+        Ok(options)
     }
 }

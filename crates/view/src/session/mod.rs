@@ -147,11 +147,8 @@ impl Session {
         self.start.options.range.is_some() || self.start.options.angles.is_some()
     }
 
-    fn tunable_scans(&self) -> Result<&Arc<Scans>> {
-        match &self.subject {
-            Subject::Scan(scans) => Ok(scans),
-            Subject::Volume(_) => Err(Error::invalid("the viewer's input", "a scan", "a volume")),
-        }
+    fn tunable_scans(&self) -> Result<&Scans> {
+        self.scans().ok_or_else(|| Error::invalid("the viewer's input", "a scan", "a volume"))
     }
 
     /// What does not change.
