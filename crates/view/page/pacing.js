@@ -6,7 +6,8 @@ import { isCoarse } from "./picture.js";
 
 /** In milliseconds: a picture that follows a control should take between these two. */
 const TOO_QUICK = 25;
-const TOO_SLOW = 150;
+const TOO_SLOW = 100;
+const VERY_SLOW = 750;
 /** A request for settings that have changed since is given this long, since giving up on each would show nothing. */
 const GRACE = 350;
 /** A control rests once it has not changed for this long. */
@@ -218,6 +219,6 @@ export class Pacer {
     let next = Math.min(coarseness * 2 ** Math.max(doublings, 0), MAX_COARSENESS);
     if (milliseconds < TOO_QUICK) next = Math.max(coarseness / 2, 1);
     if (isFirst || next === 1) this.#coarseness.set(kindOf(wanted), next);
-    if (coarseness === 1) this.#wasSlow = milliseconds > 5 * TOO_SLOW;
+    if (coarseness === 1) this.#wasSlow = milliseconds > VERY_SLOW;
   }
 }
