@@ -107,7 +107,7 @@ def tuning(bench: Bench, viewer: Served, repeats: int) -> Iterable[tuple[str, Ro
     for name, requests in controls.items():
         yield (
             f"coarse-{name}",
-            timed(viewer, "xy", requests, coarseness=COARSENESS * (4 if name == "tv" else 1)),
+            timed(viewer, "xy", requests, coarseness=COARSENESS * (2 if name == "tv" else 1)),
         )
 
 

@@ -209,7 +209,7 @@ def test_a_slow_picture_is_preceded_by_a_coarse_one(browser, tmp_path):
         page.on("request", lambda request: asked.append(request.post_data_json or {}))
         page.select_option("#option-method", "cgls")
         settled(page)
-        assert [request["coarseness"] for request in asked if "cut" in request] == [16, 1]
+        assert [request["coarseness"] for request in asked if "cut" in request] == [8, 1]
         assert page.inner_text("#pane-xy .state") == ""
         page.locator("#pane-xz").get_by_role("button", name="Make it").click()
         settled(page)

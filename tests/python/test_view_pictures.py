@@ -95,6 +95,19 @@ def test_a_tv_slice_is_that_of_the_volume(scans, tmp_path, backend):
         assert distance(viewer.picture("xz", None, settings).values, volume[:, 50]) < 1e-3
 
 
+def test_a_coarse_tv_slice_is_that_of_a_binned_volume(tmp_path, backend):
+    run("phantom", "-o", tmp_path / "scan.h5", "--views", 200, "--width", 200, "--rows", 96, "--photons", 300)
+    settings = {"method": "tv", "center": 99.5, "pixel-size": "2um"}
+    volume = volume_of(tmp_path, "scan.h5", *backend, *flags(settings), "--bin", 4, "--views", "::4")
+    with served(tmp_path, "scan.h5", *backend) as viewer:
+        for index in (0, 1, 12, 23):
+            coarse = viewer.picture("xy", 4 * index + 1, settings, coarseness=4)
+            # Its halo is thinner, so it has a little of the noise that tells the slices apart.
+            assert distance(coarse.values, volume[index]) < 0.5 * distance(volume[index - 1], volume[index])
+        whole = volume_of(tmp_path, "scan.h5", *backend, *flags(settings), "--rows", 49)
+        assert distance(viewer.picture("xy", 49, settings).values, whole[0]) < 1e-3
+
+
 def test_the_volume_that_the_page_starts_holds_what_was_shown(scans, tmp_path, backend):
     settings = CASES["margins"][1]
     with served(tmp_path, scans / "parallel.h5", *backend) as viewer:

@@ -8,7 +8,6 @@ use crate::statistics::spread;
 use crate::steps::Phase;
 use crate::{Correction, Domain};
 
-const ROWS: usize = 16;
 const VIEWS: usize = 64;
 /// Pixels do not fit any sample exactly. That error is about this share of one pixel's attenuation.
 const MODEL_ERROR: f64 = 0.5;
@@ -28,19 +27,26 @@ pub struct Noise {
 }
 
 impl Noise {
+    /// How many binned rows a volume's noise is measured on.
+    pub const ROWS: usize = 16;
     /// Counting gives `b` a variance of `exp(b − level)` times the usual one. The exponent is kept within these
     /// bounds, since a wider range slows a solver and gains nothing.
     pub const EXPONENTS: [f32; 2] = [-2.0, 0.7];
 
     /// Of `scan` once it has had the binning and the steps of `correction`. Filters hide noise from the differences
     /// of neighbours, so it is measured before them, and multiplied by what they leave of it.
-    pub fn estimate(scan: &dyn Projections, correction: &Correction, is_counted: bool) -> Result<Self> {
+    pub fn estimate(
+        scan: &dyn Projections,
+        correction: &Correction,
+        is_counted: bool,
+        max_rows: usize,
+    ) -> Result<Self> {
         let [all_rows, all_views, columns] = scan.shape();
         // A detector that does not fill one bin is read as it is.
         let bin = if all_rows < correction.bin { 1 } else { correction.bin };
         let unread_bin = if bin == correction.bin { 1 } else { correction.bin * all_rows };
         let rows: Vec<_> =
-            evenly(all_rows / bin, ROWS).flat_map(|slice| slice * bin..(slice + 1) * bin).collect();
+            evenly(all_rows / bin, max_rows).flat_map(|slice| slice * bin..(slice + 1) * bin).collect();
         let integrals = lit_rows(scan.read(&rows, bin, &Vec::from_iter(evenly(all_views, VIEWS)))?);
 
         let total =

@@ -104,7 +104,7 @@ impl Stack for OnHost<'_> {
 pub(crate) fn noise_of(raw: &dyn Stack, correction: Option<&Correction>) -> Result<Noise> {
     let correction = correction.cloned().unwrap_or_else(Correction::attenuation);
     let scan = Normalised { raw, correction: correction.normalising() };
-    Noise::estimate(&scan, &correction, correction.is_of_intensities())
+    Noise::estimate(&scan, &correction, correction.is_of_intensities(), Noise::ROWS)
 }
 
 /// A stack with the correction that makes line integrals of it.

@@ -13,11 +13,14 @@ import { changed, choices, known, showsVolume } from "./state.js";
 
 /** A detector of up to this many columns is quick enough on any machine. */
 const NARROW = 400;
+/** Up to this many columns, a CPU solves a slice of an eighth of the width quickly enough. */
+const MIDDLING = 1024;
 
 /** @param {Wish} wish */
 function guessCoarseness({ cut, settings }) {
   if (!known.facts || known.facts.shape[2] <= NARROW) return 1;
-  if (isIterative(settings)) return backend === "cuda" ? 4 : 16;
+  if (isIterative(settings) && backend === "cuda") return 4;
+  if (isIterative(settings)) return known.facts.shape[2] <= MIDDLING ? 8 : 16;
   if (backend !== "cuda" && "paganin" in settings) return 8;
   return backend === "cuda" && (cut === "xy" || cut === "sinogram") ? 1 : 4;
 }

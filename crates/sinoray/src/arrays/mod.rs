@@ -240,7 +240,7 @@ pub fn noise(integrals: &dyn Stack, options: &Options) -> Result<Option<Noise>> 
     let mut facts = ScanFacts::of_samples(integrals.shape(), options);
     facts.values = options.values.unwrap_or(Values::Attenuation);
     Recipe::resolve(options, &facts)?
-        .noise(&Normalised { raw: integrals, correction: Correction::attenuation() })
+        .noise(&Normalised { raw: integrals, correction: Correction::attenuation() }, Noise::ROWS)
 }
 
 /// The geometry and the filter of these options, for a caller that applies them itself.

@@ -95,7 +95,7 @@ pub(super) struct Cache {
     plan: Mutex<Option<KeptPlan>>,
     pub transfers: SpareTransfers,
     pub loaded: Mutex<Option<Arc<Loaded>>>,
-    /// The scan with fewer views that coarse pictures were last made of.
+    /// The scan with fewer views that coarse pictures were last made of, by their coarseness.
     pub thinned: Memo<usize, Arc<OpenScan>>,
 }
 

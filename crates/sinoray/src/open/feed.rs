@@ -80,7 +80,7 @@ impl<'a> Feed<'a> {
             gathers: false,
             cache_budget,
             batch_memory: memory,
-            noise: setup.recipe.noise(setup)?,
+            noise: setup.noise()?,
         };
         let runs: Vec<_> = lists.iter().flat_map(|slices| feed.runs(slices)).collect();
         let widest = runs.iter().map(|run| feed.with_margin(run).len()).fold(0, usize::max);

@@ -74,6 +74,8 @@ pub struct OpenScan {
     /// What calls fall back on.
     opened_with: Options,
     cache: Cache,
+    /// Above 1 if it stands in for another scan in coarse pictures, whose pixels are so many times as large.
+    coarseness: usize,
 }
 
 impl std::fmt::Debug for OpenScan {
@@ -100,7 +102,7 @@ impl OpenScan {
     pub fn of_scan(input: &Path, scan: Scan, options: &Options, watcher: &mut Watcher<'_>) -> Self {
         watcher.remarks(&remarks_of(&scan, options));
         let opened_with = options.only(|flag| matches!(flag.section, Section::Input | Section::Running));
-        Self { input: input.into(), scan, opened_with, cache: Cache::default() }
+        Self { input: input.into(), scan, opened_with, cache: Cache::default(), coarseness: 1 }
     }
 
     /// Starts CUDA, if the options may use it, so that the first slice need not wait for that.
@@ -168,7 +170,7 @@ impl OpenScan {
     /// The noise that the method of these options is told, if it needs any.
     #[doc(hidden)]
     pub fn noise(&self, options: &Options, watcher: &mut Watcher<'_>) -> Result<Option<Noise>> {
-        self.run_unplaced(&self.complete(options), watcher, |setup, _, _| setup.recipe.noise(setup))
+        self.run_unplaced(&self.complete(options), watcher, |setup, _, _| setup.noise())
     }
 
     /// Reconstructs the chosen `rows` in memory, as `slices × rows × columns`. They are the values that

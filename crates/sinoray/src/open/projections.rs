@@ -6,9 +6,18 @@ use sinoray_prep::projections::{Projections, Reader};
 use super::references::normalising;
 use super::setup::Setup;
 use crate::estimates::Subject;
-use crate::{Error, Result};
+use crate::{Error, Noise, Result};
+
+/// The noise of a coarse picture is measured on only these rows, since each is binned from many.
+const COARSE_NOISE_ROWS: usize = 4;
 
 impl Setup<'_> {
+    /// That of the scan, if the method needs it.
+    pub fn noise(&self) -> Result<Option<Noise>> {
+        let max_rows = if self.open.coarseness > 1 { COARSE_NOISE_ROWS } else { Noise::ROWS };
+        self.recipe.noise(self, max_rows)
+    }
+
     pub fn subject(&self) -> Subject<'_> {
         Subject {
             scan: self,

@@ -46,9 +46,9 @@ fn within_halo(
     workplace: &Path,
     watcher: &mut Watcher<'_>,
 ) -> Result<(Array3<f32>, Arc<Plan>)> {
-    let rows = Vec::from_iter(setup.rows.with_halo(&(slice..slice + 1)));
+    let rows = Vec::from_iter(setup.rows.with_coarse_halo(slice, setup.open.coarseness));
     let own = slice - rows[0];
-    let noise = setup.cache.noise.get_or_make(setup.recipe.prepare.clone(), || setup.recipe.noise(setup))?;
+    let noise = setup.cache.noise.get_or_make(setup.recipe.prepare.clone(), || setup.noise())?;
     let sinograms = corrected(setup, &rows, workplace, watcher)?;
     let plan = kept_plan(setup, center)?;
     let mut slices = new_slices(setup, &plan)?;

@@ -104,10 +104,13 @@ impl Recipe {
     }
 
     /// That of a normalised scan once it is corrected, if the method needs it.
-    pub fn noise(&self, scan: &dyn Projections) -> Result<Option<Noise>> {
+    pub fn noise(&self, scan: &dyn Projections, max_rows: usize) -> Result<Option<Noise>> {
         let correction = self.prepare.complete(Correction::attenuation());
         let is_counted = self.input.values != Values::Attenuation;
-        self.method.needs_noise().then(|| Noise::estimate(scan, &correction, is_counted)).transpose()
+        self.method
+            .needs_noise()
+            .then(|| Noise::estimate(scan, &correction, is_counted, max_rows))
+            .transpose()
     }
 
     /// The side of a voxel, if it is known.

@@ -85,6 +85,11 @@ impl RowMap {
         self.halo > 0
     }
 
+    /// A slice that is `coarseness` times as thick as it should be, with a halo that is as deep as that of a thin one.
+    pub fn with_coarse_halo(&self, slice: usize, coarseness: usize) -> Range<usize> {
+        Self { halo: self.halo.div_ceil(coarseness), ..*self }.with_halo(&(slice..slice + 1))
+    }
+
     /// From the lowest of some slices to the highest.
     pub fn span(slices: &[usize]) -> Range<usize> {
         let lowest = slices.iter().copied().fold(usize::MAX, usize::min);
@@ -134,5 +139,12 @@ mod tests {
         let places = |slices| [map.input_rows(&slices), map.within_margin(&slices), map.within_halo(&slices)];
         assert_eq!(places(8..10), [3..15, 2..10, 3..5]);
         assert_eq!(places(1..19), [0..20, 0..20, 1..19]);
+    }
+
+    #[test]
+    #[cfg(feature = "files")]
+    fn a_coarse_halo_has_fewer_slices_but_never_none() {
+        let map = RowMap { detector_rows: 20, rows_per_slice: 1, margin: 8, halo: 8 };
+        assert_eq!([1, 4, 16].map(|coarseness| map.with_coarse_halo(9, coarseness)), [1..18, 7..12, 8..11]);
     }
 }

@@ -32,9 +32,10 @@ pub(super) fn picture(
     let mut silent = watcher.silent();
     let thin = || {
         let scan = setup.scan.thinned(view_step);
-        Ok(Arc::new(OpenScan::of_scan(&setup.open.input, scan, &setup.open.opened_with, &mut Watcher::new())))
+        let open = OpenScan::of_scan(&setup.open.input, scan, &setup.open.opened_with, &mut Watcher::new());
+        Ok(Arc::new(OpenScan { coarseness: factor, ..open }))
     };
-    let thinned = setup.cache.thinned.get_or_make(view_step, thin)?;
+    let thinned = setup.cache.thinned.get_or_make(factor, thin)?;
     let made = thinned.run_settled(&options, &mut silent, |setup, settled, watcher| {
         let place = if cut == Cut::Projection { place / view_step as f64 } else { place };
         make(setup, settled, cut, rulers_of(setup, cut)?[0].nearest(Some(place)), watcher)
