@@ -7,6 +7,7 @@ import { isCoarse } from "./picture.js";
 /** In milliseconds: a picture that follows a control should take between these two. */
 const TOO_QUICK = 25;
 const TOO_SLOW = 100;
+/** After a whole picture that took longer than this, a new kind of change begins with a coarse one. */
 const VERY_SLOW = 750;
 /** A request for settings that have changed since is given this long, since giving up on each would show nothing. */
 const GRACE = 350;
